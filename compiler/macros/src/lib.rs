@@ -1,0 +1,1 @@
+//! The macro that compiles gk specs during a build.

@@ -1,0 +1,3 @@
+//! Lowers gk's IR to CUDA source and Rust launchers.
+
+pub mod cuda;

@@ -1,0 +1,121 @@
+//! Expressions, on the host and in grids. They have no effects.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AccessId, PackId, TensorId, Type, VarId};
+
+/// A typed expression.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expr {
+    /// What it computes.
+    pub kind: ExprKind,
+    /// The type of the result.
+    pub ty: Type,
+}
+
+/// The forms of expression.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ExprKind {
+    /// A whole number converted to the expression's type, whichever that is; 0 and 1 for `bool`.
+    Int(i64),
+    /// The bits of an `f64`, converted to the expression's float type. Bits keep infinities and NaN through JSON.
+    Float(u64),
+    /// A size, argument, coordinate, `let` or `var`.
+    Var(VarId),
+    /// An operation on one value.
+    Unary(Unary, Box<Expr>),
+    /// An operation on two values of one type.
+    Binary(Binary, Box<Expr>, Box<Expr>),
+    /// Condition, value if true, value if false. Only the chosen side is evaluated.
+    Select(Box<Expr>, Box<Expr>, Box<Expr>),
+    /// `as`: rounds once to the element type that the expression's type names, and holds the result in its `acc`.
+    /// Floats become integers by truncation, saturating at the ends of `i64`, and then wrap; NaN becomes 0.
+    Cast(Box<Expr>),
+    /// Whether an optional tensor was given. `x ?? v` is a [`ExprKind::Select`] on this.
+    Present(TensorId),
+    /// A tensor's element, and the `else` value to give outside the tensor. In grids only.
+    Load(AccessId, Option<Box<Expr>>),
+    /// The product of a pack's sizes. On the host only.
+    Volume(PackId),
+    /// `target.sm`, such as 90. In a [`crate::Tune`] condition only.
+    TargetSm,
+}
+
+/// Operations on one value. All but the first four take floats only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Unary {
+    Neg,
+    Not,
+    Abs,
+    IsNan,
+    Exp,
+    Log,
+    Log1p,
+    Expm1,
+    Sqrt,
+    Rsqrt,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Floor,
+    Ceil,
+    /// To the nearest whole number, and to the even one on a tie.
+    Round,
+}
+
+/// Operations on two values of one type.
+///
+/// Tensor integers wrap. On `bool`, `Add` and `Max` are OR, `Mul` and `Min` are AND, and `Sub` is XOR. Integer
+/// division rounds down. In a grid, a divisor that turns out to be zero gives zero, for `Rem` too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    /// Integers only.
+    Rem,
+    /// Index integers only.
+    CeilDiv,
+    /// Index integers only.
+    Gcd,
+    /// Propagates NaN.
+    Min,
+    /// Propagates NaN.
+    Max,
+    /// Floats only.
+    Pow,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    /// `e in X`, that is `0 <= e && e < X`. Index integers only.
+    In,
+    /// Evaluates its right side only if the left is true.
+    And,
+    /// Evaluates its right side only if the left is false.
+    Or,
+}
+
+impl Expr {
+    /// The expressions directly inside this one. A load's subscripts are in its [`crate::Access`].
+    pub fn children(&self) -> Vec<&Expr> {
+        match &self.kind {
+            ExprKind::Unary(_, a) | ExprKind::Cast(a) | ExprKind::Load(_, Some(a)) => vec![a],
+            ExprKind::Binary(_, a, b) => vec![a, b],
+            ExprKind::Select(a, b, c) => vec![a, b, c],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Calls `visit` on this expression and on all those inside it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.children().into_iter().for_each(|child| child.walk(visit));
+    }
+}

@@ -1,0 +1,190 @@
+//! Grids: the part of an op that runs on a device.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AccessId, Expr, Location, TensorId, VarId, ViewId};
+
+/// A body that runs once for each point of some coordinates, in any order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grid {
+    /// Where the grid starts.
+    pub at: Location,
+    /// The coordinates, as the spec groups them. Their extents use only host values.
+    pub axes: Vec<Axis>,
+    /// The `tune` declarations that this grid's `by` clauses use.
+    pub tunes: Vec<Tune>,
+    /// The host values that the grid uses anywhere, in order of [`VarId`].
+    pub captures: Vec<VarId>,
+    /// The tensors that the grid uses, in an access or in [`crate::ExprKind::Present`].
+    /// No grid both loads from and stores to one tensor.
+    pub views: Vec<View>,
+    /// Every load and store. Each is used at exactly one place in the body.
+    pub accesses: Vec<Access>,
+    /// What each point does.
+    pub body: Vec<Stmt>,
+}
+
+/// One comma-separated item of a `grid` line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Axis {
+    /// Its coordinates, outermost first.
+    pub coords: Vec<Coord>,
+    /// Whether it is a `block`.
+    pub blocked: bool,
+    /// The block's size, in terms of constants and [`Tune`] choices.
+    pub by: Option<Expr>,
+}
+
+/// A variable that runs from zero up to its extent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coord {
+    /// The variable.
+    pub var: VarId,
+    /// `None` for a variable of [`crate::Type::Pack`], which runs over its pack. A negative extent is an empty one.
+    /// The extents of one loop, reduction or grid do not use that one's coordinates.
+    pub extent: Option<Expr>,
+}
+
+/// `tune NAME in [..] where ..`. The variable appears only in `by` and `where` clauses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tune {
+    /// The variable.
+    pub var: VarId,
+    /// The values that it may take.
+    pub choices: Vec<i64>,
+    /// Which of them suit a launch.
+    pub condition: Option<Expr>,
+}
+
+/// A tensor as a grid sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// The tensor.
+    pub tensor: TensorId,
+    /// The `axes` argument of `flip(tensor, axes)`: its bit `d` mirrors dimension `d` of the tensor's pack.
+    /// A `flip` of literal axes is index arithmetic instead.
+    pub mirror: Option<VarId>,
+}
+
+/// The place of a load or a store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    /// Where the spec has it.
+    pub at: Location,
+    /// The tensor.
+    pub view: ViewId,
+    /// One for each [`crate::Dim`] of the tensor: an index integer, or a pack variable.
+    pub subscripts: Vec<Expr>,
+}
+
+/// A statement in a grid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stmt {
+    /// Declares a variable, which [`Stmt::Assign`] may change if it is [`crate::Var::mutable`].
+    Let(Location, VarId, Expr),
+    /// Changes a `var`. It is never one from outside the enclosing reduction or nested grid.
+    Assign(Location, VarId, Expr),
+    /// Rounds a value to the tensor's type and stores it. The value has the type that a load would give.
+    /// Reductions hold no stores.
+    Store(Location, AccessId, Expr),
+    /// `mask` or `if`: condition, statements if true, statements if false.
+    If(Location, Expr, Vec<Stmt>, Vec<Stmt>),
+    /// Runs in order, the last coordinate fastest.
+    For(Location, Vec<Coord>, Vec<Stmt>),
+    /// A nested grid.
+    Grid(Location, Vec<Coord>, Vec<Stmt>),
+    /// Declares a variable as the result of a reduction. Reductions inside expressions are hoisted into these.
+    Reduce(Location, VarId, Reduction),
+}
+
+/// Combines a term for each point of some coordinates, in any order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reduction {
+    /// The coordinates.
+    pub coords: Vec<Coord>,
+    /// Statements that run before each term, and whose variables it may use.
+    pub body: Vec<Stmt>,
+    /// The term, which has the type of the result.
+    pub term: Term,
+}
+
+/// A reduction's term, and how terms combine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Term {
+    /// `sum`.
+    Sum(Expr),
+    /// `max_of`.
+    Max(Expr),
+    /// `min_of`.
+    Min(Expr),
+    /// `dot`: the sum of products.
+    Dot(Expr, Expr),
+}
+
+impl Term {
+    /// The term's one or two expressions.
+    pub fn exprs(&self) -> Vec<&Expr> {
+        match self {
+            Self::Sum(term) | Self::Max(term) | Self::Min(term) => vec![term],
+            Self::Dot(left, right) => vec![left, right],
+        }
+    }
+}
+
+impl Stmt {
+    /// Where the spec has this statement.
+    pub fn location(&self) -> Location {
+        match self {
+            Self::Let(at, ..) | Self::Assign(at, ..) | Self::Store(at, ..) | Self::If(at, ..) => *at,
+            Self::For(at, ..) | Self::Grid(at, ..) | Self::Reduce(at, ..) => *at,
+        }
+    }
+
+    /// The coordinates that this statement declares.
+    pub fn coords(&self) -> &[Coord] {
+        match self {
+            Self::For(_, coords, _) | Self::Grid(_, coords, _) | Self::Reduce(_, _, Reduction { coords, .. }) => coords,
+            _ => &[],
+        }
+    }
+
+    /// The expressions directly in this statement, extents included and subscripts not.
+    pub fn exprs(&self) -> Vec<&Expr> {
+        let extents = self.coords().iter().filter_map(|coord| coord.extent.as_ref());
+        match self {
+            Self::Let(_, _, e) | Self::Assign(_, _, e) | Self::Store(_, _, e) | Self::If(_, e, ..) => vec![e],
+            Self::For(..) | Self::Grid(..) => extents.collect(),
+            Self::Reduce(_, _, reduction) => extents.chain(reduction.term.exprs()).collect(),
+        }
+    }
+
+    /// Calls `visit` on this statement and on all those inside it, in the order written.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt)) {
+        visit(self);
+        let (first, second): (&[Stmt], &[Stmt]) = match self {
+            Self::If(_, _, then, otherwise) => (then, otherwise),
+            Self::For(_, _, body) | Self::Grid(_, _, body) | Self::Reduce(_, _, Reduction { body, .. }) => (body, &[]),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(second).for_each(|stmt| stmt.walk(visit));
+    }
+}
+
+impl Grid {
+    /// The grid's own coordinates, in the order written.
+    pub fn coords(&self) -> impl Iterator<Item = &Coord> {
+        self.axes.iter().flat_map(|axis| &axis.coords)
+    }
+
+    /// Every statement, at any depth, in the order written.
+    pub fn statements(&self) -> Vec<&Stmt> {
+        let mut all = Vec::new();
+        self.body.iter().for_each(|stmt| stmt.walk(&mut |inner| all.push(inner)));
+        all
+    }
+
+    /// Whether the grid stores to a view.
+    pub fn stores_to(&self, view: ViewId) -> bool {
+        self.statements().iter().any(|stmt| matches!(stmt, Stmt::Store(_, id, _) if self.accesses[id.0].view == view))
+    }
+}

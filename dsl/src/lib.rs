@@ -1,0 +1,1 @@
+//! The gk language: spec text in, typed IR out.

@@ -1,0 +1,1 @@
+//! Convolutions, pooling and other ops with PyTorch's semantics, written in gk.

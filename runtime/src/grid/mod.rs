@@ -1,0 +1,9 @@
+//! A grid at launch: its values put in, its access maps found, and its accesses proved to stay inside their tensors.
+
+mod access;
+mod binding;
+mod bound;
+
+pub use access::{AccessMap, Affine, Analysis, Condition, Extent, IndexMap, Shift};
+pub use binding::{Binding, Layout};
+pub use bound::{Bound, BoundView};

@@ -1,0 +1,151 @@
+//! Plans: what to compile and how to launch it. They hold no addresses.
+
+use std::fmt::Write;
+
+use gk_ir::{DType, ViewId};
+
+use super::Schedule;
+
+/// One way to run a grid.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Names the choices made, such as `wgmma 128x256 window,box`. No other plan for the launch has this label, and
+    /// the same choices have it at other sizes, so it is what a tuning result records.
+    pub label: String,
+    /// The schedule.
+    pub schedule: Schedule,
+    /// The cost model's estimate of its time, in microseconds.
+    pub cost: f64,
+    /// The scratch memory that its kernels share, in bytes. It must be aligned to 256, and need not be cleared.
+    pub scratch_bytes: usize,
+    /// The kernels, to launch in order.
+    pub kernels: Vec<Kernel>,
+}
+
+/// One kernel, alone in its module.
+///
+/// Its only parameter is a `gk::Args`, passed by value: [`Kernel::maps`] at 128 bytes each; then, at 8 bytes each, the
+/// address of each view's element `[0, 0, ..]` (zero if absent), the address of the scratch memory, each float capture
+/// as an `f64`, and the words that [`Kernel::render`] gives; then padding up to a multiple of 64 bytes.
+///
+/// On sm_90 and later every kernel waits for the one before it on the stream before it touches global memory, so it
+/// can be launched with programmatic stream serialization.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The name of the entry point.
+    pub name: String,
+    /// The source, with its sizes still open.
+    pub source: Vec<Fragment>,
+    /// The blocks to launch, along x.
+    pub blocks: u32,
+    /// The threads in a block, along x.
+    pub threads: u32,
+    /// The blocks in a cluster, along x; 1 for no clusters.
+    pub cluster: u32,
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// The tensor maps to encode at each launch.
+    pub maps: Vec<TensorMap>,
+}
+
+/// Part of a kernel's source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fragment {
+    /// Text.
+    Text(String),
+    /// A number that can be compiled in or passed as an argument.
+    Size(Size),
+}
+
+/// A number that follows from a launch's sizes, and that a kernel need not know when it is compiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// What it stands for, such as `extent 3`. A name means the same in every launch of one grid.
+    pub name: String,
+    /// Its value in this launch.
+    pub value: i64,
+}
+
+impl Kernel {
+    /// The source to compile, and the words to pass to it for the sizes that `varies` keeps out of that source.
+    pub fn render(&self, mut varies: impl FnMut(&Size) -> bool) -> (String, Vec<i64>) {
+        let (mut body, mut passed) = (String::new(), Vec::<&Size>::new());
+        for fragment in &self.source {
+            // Writing to a string cannot fail.
+            let _ = match fragment {
+                Fragment::Text(text) => body.write_str(text),
+                Fragment::Size(size) if varies(size) => {
+                    let slot = passed.iter().position(|other| *other == size).unwrap_or_else(|| {
+                        passed.push(size);
+                        passed.len() - 1
+                    });
+                    write!(body, "Passed<{slot}>")
+                }
+                Fragment::Size(size) => write!(body, "Known<{}>", literal(size.value)),
+            };
+        }
+        let words = passed.iter().flat_map(|size| [size.value, reciprocal(size.value)]).collect();
+        (format!("#define GK_PASSED {}\n{body}", passed.len()), words)
+    }
+}
+
+/// An integer as C++ writes it.
+pub(super) fn literal(value: i64) -> String {
+    if value == i64::MIN { format!("({} - 1)", value + 1) } else { value.to_string() }
+}
+
+/// What `Passed::divide` needs to divide a 31-bit number by `divisor`: a multiplier, and above it a shift.
+fn reciprocal(divisor: i64) -> i64 {
+    if !(1..1 << 31).contains(&divisor) {
+        return 0;
+    }
+    let shift = i64::from((divisor as u64).next_power_of_two().ilog2());
+    ((((1 << shift) - divisor) << 32) / divisor + 1) | shift << 32
+}
+
+/// Memory that a kernel can use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    /// One of the grid's views, from its element `[0, 0, ..]`.
+    View(ViewId),
+    /// The plan's scratch memory.
+    Scratch,
+}
+
+/// The description of a tensor that the TMA unit reads. Lists run from the innermost dimension outwards.
+/// Every map has no interleave, the 128-byte swizzle and zero fill.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The memory.
+    pub buffer: Buffer,
+    /// Bytes from the start of `buffer` to the map's first element.
+    pub offset: i64,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The size of each dimension.
+    pub sizes: Vec<u64>,
+    /// The step of each dimension but the innermost, in bytes.
+    pub strides: Vec<u64>,
+    /// For each dimension, how many elements apart the ones copied are.
+    pub steps: Vec<u32>,
+    /// The shape of one copy.
+    pub kind: MapKind,
+}
+
+/// The shape of one TMA copy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    /// `cuTensorMapEncodeTiled`, with this box.
+    Box(Vec<u32>),
+    /// `cuTensorMapEncodeIm2col`.
+    Window {
+        /// The lower corner, for each dimension between the innermost and the outermost.
+        lower: Vec<i32>,
+        /// The upper corner, likewise.
+        upper: Vec<i32>,
+        /// The channels of each pixel.
+        channels: u32,
+        /// The pixels of each copy.
+        pixels: u32,
+    },
+}
