@@ -30,8 +30,9 @@ pub enum ExprKind {
     Select(Box<Expr>, Box<Expr>, Box<Expr>),
     /// `as`: rounds once to the element type that the expression's type names, and holds the result in its `acc`.
     /// Floats become integers by truncation, saturating at the ends of `i64`, and then wrap; NaN becomes 0.
+    /// Only here can a type be `acc(T)` or a 16-bit float; the expressions around it say `T` or `f32`.
     Cast(Box<Expr>),
-    /// Whether an optional tensor was given. `x ?? v` is a [`ExprKind::Select`] on this.
+    /// Whether an optional tensor was given, on the host or in a grid. `x ?? v` is a [`ExprKind::Select`] on this.
     Present(TensorId),
     /// A tensor's element, and the `else` value to give outside the tensor. In grids only.
     Load(AccessId, Option<Box<Expr>>),

@@ -83,7 +83,8 @@ pub struct Tensor {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Dim {
     /// One dimension. In an input it is a literal or a variable: the first required input that has the variable binds
-    /// it, and the others must agree. In other tensors it is any host expression.
+    /// it, and the others must agree. A variable that no required input has is in just one optional input, which binds
+    /// it, to zero if that input is absent. In other tensors it is any host expression.
     Size(Expr),
     /// Any number of dimensions, bound in the same way.
     Pack(PackId),
