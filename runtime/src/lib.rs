@@ -3,6 +3,8 @@
 #[doc(hidden)]
 pub mod cpu;
 #[doc(hidden)]
+pub mod gpu;
+#[doc(hidden)]
 pub mod grid;
 #[doc(hidden)]
 pub mod plan;
