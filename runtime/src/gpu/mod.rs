@@ -1,11 +1,15 @@
 //! The host side of the CUDA device: streams and memory, and the way from a grid's plans to a tuned launch.
 #![allow(dead_code)]
 
+mod cache;
 mod card;
+mod digest;
 mod driver;
 mod error;
 mod executable;
+mod log;
 mod memory;
+mod nvrtc;
 mod settings;
 mod statistics;
 mod stream;
@@ -15,6 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use error::GpuError;
 pub use executable::{Executable, History, Scratch};
 pub use memory::Memory;
+pub use nvrtc::{Compiler, Cubin, add_nvrtc_folder};
 pub use settings::{Overrides, Settings, Tuning};
 pub use statistics::{Statistics, statistics};
 pub use stream::Stream;
