@@ -10,6 +10,7 @@ mod expr;
 mod grid;
 pub mod integer;
 mod op;
+mod signature;
 
 pub use dtype::{Class, DType, Elem, Type};
 pub use expr::{Binary, Expr, ExprKind, Unary};
@@ -17,6 +18,7 @@ pub use grid::{Access, Axis, Coord, Grid, Reduction, Stmt, Term, Tune, View};
 pub use op::{
     Argument, Dim, Grad, GradLine, Location, Op, Param, ParamKind, Piece, Role, Step, Tensor, TypeParam, Var,
 };
+pub use signature::Binder;
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(

@@ -1,0 +1,142 @@
+//! A grid made ready for one binding on one kind of device.
+
+use gk_ir::{DType, GridId, Op, TensorId};
+use smallvec::SmallVec;
+
+use crate::grid::{Analysis, Binding, Bound, GridError, Layout};
+use crate::plan::Preferences;
+use crate::{Device, Error, Result, cpu, gpu};
+
+/// A device with its settings settled, for the length of a call.
+pub(super) struct Place<'a> {
+    pub device: &'a Device,
+    pub kind: Kind,
+    checking: bool,
+}
+
+/// What an executable depends on beside its binding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Cpu,
+    Card { id: usize, settings: gpu::Settings },
+}
+
+impl<'a> Place<'a> {
+    pub fn new(device: &'a Device) -> Result<Self> {
+        let settings = device.settings.or_environment()?;
+        let preferences = Preferences { schedule: settings.schedule.flatten(), tf32: settings.tf32 };
+        let kind = device.card_id().map_or(Kind::Cpu, |id| Kind::Card {
+            id,
+            settings: gpu::Settings::new(preferences, settings.tuning.unwrap_or_default()),
+        });
+        Ok(Self { device, kind, checking: settings.checking.unwrap_or(false) })
+    }
+}
+
+/// A [`Binding`] and a [`Kind`] as a string of words, which a later call can make with no allocation.
+pub(super) struct Key(pub SmallVec<[i64; 128]>);
+
+impl Key {
+    pub fn new<'a>(
+        kind: Kind,
+        grid: GridId,
+        types: &[DType],
+        packs: impl Iterator<Item = &'a [i64]>,
+        integers: &[i64],
+        layouts: impl Iterator<Item = Option<&'a Layout>>,
+    ) -> Self {
+        let mut key = Self(SmallVec::new());
+        std::hash::Hash::hash(&(kind, grid, types), &mut key);
+        packs.for_each(|pack| key.list(pack));
+        key.list(integers);
+        for layout in layouts {
+            let Some(Layout { dtype, shape, strides, misalignment }) = layout else {
+                key.0.push(-1);
+                continue;
+            };
+            key.0.push((*dtype as i64) << 8 | i64::from(*misalignment));
+            key.list(shape);
+            key.0.extend_from_slice(strides);
+        }
+        key
+    }
+
+    fn list(&mut self, words: &[i64]) {
+        self.0.push(words.len() as i64);
+        self.0.extend_from_slice(words);
+    }
+}
+
+/// Records what a derived `Hash` feeds it, which tells unequal values apart, rather than mixing it.
+impl std::hash::Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        let word = |chunk: &[u8]| chunk.iter().fold(0, |word, &byte| word << 8 | i64::from(byte));
+        self.0.extend(bytes.chunks(8).map(word));
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("a key is compared word by word")
+    }
+}
+
+/// A grid that was proved safe for a binding, ready to run.
+#[derive(Debug)]
+pub(super) struct Executable {
+    pub kind: Kind,
+    engine: Engine,
+    /// The tensors that it is proved to store to every element of.
+    covered: Vec<TensorId>,
+}
+
+#[derive(Debug)]
+enum Engine {
+    Cpu(Box<cpu::Executable>),
+    Card(Box<gpu::Executable>),
+}
+
+impl Executable {
+    pub fn new(op: &Op, binding: &Binding, cuda: &str, history: &gpu::History, place: &Place<'_>) -> Result<Self> {
+        let bound = Bound::new(op, binding).map_err(|fault| faulty(op, fault))?;
+        let analysis = Analysis::new(&bound).map_err(|fault| faulty(op, fault))?;
+        let engine = match (place.kind, place.device.stream()) {
+            (Kind::Card { settings, .. }, Some(stream)) => {
+                Engine::Card(gpu::Executable::new(stream, &bound, &analysis, cuda, settings, history).into())
+            }
+            _ => Engine::Cpu(cpu::Executable::new(&bound, &analysis).into()),
+        };
+        let views = bound.grid.views.iter().zip(&analysis.covered);
+        let covered = views.filter(|(_, covered)| **covered).map(|(view, _)| view.tensor).collect();
+        Ok(Self { kind: place.kind, engine, covered })
+    }
+
+    pub fn covers(&self, tensor: TensorId) -> bool {
+        self.covered.contains(&tensor)
+    }
+
+    /// # Safety
+    /// `place` must be of the executable's kind, and `addresses` must hold, for each view, that of a tensor there with
+    /// the layout that was bound. Nothing else may use the tensors that the grid stores to.
+    pub unsafe fn run(
+        &self,
+        op: &Op,
+        place: &Place<'_>,
+        addresses: &[usize],
+        floats: &[f64],
+        scratch: Option<gpu::Scratch<'_>>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is what each engine asks for.
+        unsafe {
+            match (&self.engine, place.device.stream()) {
+                (Engine::Card(engine), Some(stream)) => Ok(engine.launch(stream, addresses, floats, scratch)?),
+                (Engine::Cpu(engine), None) => {
+                    engine.run(addresses, floats, place.checking).map_err(|fault| faulty(op, fault))
+                }
+                _ => unreachable!("an executable's key holds its kind of device"),
+            }
+        }
+    }
+}
+
+fn faulty(op: &Op, fault: GridError) -> Error {
+    Error::Grid { op: op.name.clone(), fault: fault.into() }
+}

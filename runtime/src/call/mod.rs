@@ -1,0 +1,23 @@
+//! From a caller's arguments to running grids.
+//!
+//! A generated launcher drives a [`Check`] and then a [`Call`]. The evaluator, [`Program::prepare`] and then
+//! [`Prepared::run`], does the same from an op's IR, for callers that learn of the op at run time.
+
+mod cache;
+mod check;
+mod executable;
+mod launch;
+mod number;
+mod prepare;
+mod prepared;
+mod program;
+mod scalar;
+
+pub use check::{Check, axes_of};
+pub use gk_ir::Class;
+pub use launch::{Arguments, Call, Declared, Launch};
+pub use number::{Int, erf, int, maximum, minimum, volume};
+pub use prepare::Value;
+pub use prepared::{Fresh, GradArgument, Prepared, PreparedLaunch};
+pub use program::Program;
+pub use scalar::Scalar;

@@ -1,0 +1,106 @@
+//! A compiled op.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use gk_ir::Op;
+use serde::Deserialize;
+
+use super::cache::Cache;
+use super::executable::{Executable, Key, Place};
+use crate::gpu::History;
+use crate::grid::Binding;
+use crate::{Error, Result};
+
+/// How many executables an op keeps. One that has made way is planned again, but not compiled or tuned again.
+const EXECUTABLES: usize = 1024;
+
+/// An op's IR, the CUDA of its grids, and the executables made from them so far.
+#[derive(Debug)]
+pub struct Program {
+    json: &'static str,
+    cuda: &'static [&'static str],
+    loaded: OnceLock<Arc<Loaded>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Loaded {
+    pub op: Op,
+    cuda: Vec<Cow<'static, str>>,
+    histories: Vec<History>,
+    executables: Cache<Executable>,
+}
+
+impl Program {
+    /// An op that `gk::ops!` compiled. `json` is the compiler's version, a space and the IR, and is parsed on first use.
+    pub const fn embedded(json: &'static str, cuda: &'static [&'static str]) -> Self {
+        Self { json, cuda, loaded: OnceLock::new() }
+    }
+
+    /// An op compiled at run time, with the CUDA of each of its grids.
+    pub fn new(op: Op, cuda: Vec<String>) -> Self {
+        let loaded = Loaded::new(op, cuda.into_iter().map(Cow::Owned).collect());
+        Self { json: "", cuda: &[], loaded: OnceLock::from(loaded) }
+    }
+
+    /// The op's IR.
+    pub fn op(&self) -> Result<&Op> {
+        Ok(&self.loaded()?.op)
+    }
+
+    /// The CUDA of each of the op's grids.
+    pub fn cuda(&self) -> Result<Vec<&str>> {
+        Ok(self.loaded()?.cuda.iter().map(|source| &**source).collect())
+    }
+
+    pub(super) fn loaded(&self) -> Result<&Arc<Loaded>> {
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
+        }
+        let op = parse(self.json).map_err(|reason| Error::Program { reason })?;
+        Ok(self.loaded.get_or_init(|| Loaded::new(op, self.cuda.iter().copied().map(Cow::Borrowed).collect())))
+    }
+}
+
+impl Loaded {
+    fn new(op: Op, cuda: Vec<Cow<'static, str>>) -> Arc<Self> {
+        let histories = op.grids.iter().map(|_| History::new()).collect();
+        Arc::new(Self { op, cuda, histories, executables: Cache::new(EXECUTABLES) })
+    }
+
+    /// The executable for `key`, which stands for `place` and for the binding that `binding` gives.
+    pub fn executable(
+        &self,
+        key: &Key,
+        place: &Place<'_>,
+        binding: impl FnOnce() -> Binding,
+    ) -> Result<Arc<Executable>> {
+        if let Some(executable) = self.executables.get(&key.0) {
+            return Ok(executable);
+        }
+        let binding = binding();
+        let (cuda, history) = (self.cuda.get(binding.grid.0))
+            .zip(self.histories.get(binding.grid.0))
+            .ok_or_else(|| Error::Program { reason: format!("{} has no grid {}", self.op.name, binding.grid.0) })?;
+        Ok(self.executables.insert(&key.0, Executable::new(&self.op, &binding, cuda, history, place)?))
+    }
+}
+
+/// The checker bounds how deep an op nests, but far beyond serde_json's own limit, and an unoptimised parser needs
+/// kilobytes of stack for each level. So it runs unlimited, on a stack of its own.
+fn parse(json: &str) -> Result<Op, String> {
+    let (version, ir) = json.split_once(' ').unwrap_or_default();
+    if version != env!("CARGO_PKG_VERSION") {
+        return Err(format!("it is from version {version:?}"));
+    }
+    let read = || {
+        let mut deserializer = serde_json::Deserializer::from_str(ir);
+        deserializer.disable_recursion_limit();
+        Op::deserialize(&mut deserializer).map_err(|error| error.to_string())
+    };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, read);
+        parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
