@@ -1,0 +1,95 @@
+// Loaders in which THREADS threads fetch an operand together.
+#pragma once
+#include "gk/dot/tile.cuh"
+
+namespace gk {
+
+// Copies packets of WIDTH elements that are neighbours in memory: along the sum, or if TRANSPOSED across it.
+template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, bool REREAD, class Source>
+struct Gather : Operand<T, Outer, TRANSPOSED> {
+  static constexpr bool COPIES = true;
+
+  GK_FN void start(const Point& tile, u32 thread) {
+#pragma unroll
+    for (int i = 0; i < OUTERS; i++) {
+      Point p = tile;
+      const bool real = Outer::place(p, outer(thread, i));
+      outers[i] = Source::base(p, real);
+    }
+  }
+
+  template <class Grid>
+  GK_FN void load(u32 to, u32, const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+#pragma unroll
+    for (int j = 0; j < SUMMED; j++) {
+      Point p = tile;
+      const bool real = Steps::place(p, step, summed(thread, j));
+      const Part part = Source::slope(p, real).less(Source::slope(tile, true));
+#pragma unroll
+      for (int i = 0; i < OUTERS; i++)
+        if (TRANSPOSED || Outer::extent % LINES == 0 || outer(thread, i) < Outer::extent)
+          ptx::copy_async<WIDTH * sizeof(T), REREAD>(to + this->offset(outer(thread, i), summed(thread, j)),
+                                                     Source::address(p, outers[i], part),
+                                                     Source::inside(p, outers[i], part));
+    }
+  }
+
+ private:
+  using Part = typename Source::Part;
+  static constexpr int DEPTH = LINE_BYTES / sizeof(T), PER_LINE = DEPTH / WIDTH, LINES = THREADS / PER_LINE;
+  static constexpr int OUTERS = TRANSPOSED ? Outer::extent / DEPTH : (Outer::extent + LINES - 1) / LINES;
+  static constexpr int SUMMED = TRANSPOSED ? DEPTH / LINES : 1;
+  Part outers[OUTERS];
+
+  static GK_FN u32 outer(u32 thread, int i) {
+    return TRANSPOSED ? i * DEPTH + thread % PER_LINE * WIDTH : i * LINES + thread / PER_LINE;
+  }
+  static GK_FN u32 summed(u32 thread, int j) {
+    return TRANSPOSED ? j * LINES + thread / PER_LINE : thread % PER_LINE * WIDTH;
+  }
+};
+
+// Evaluates the spec's own expression for each element, whatever it is. FIRST says which of the dot's two it is.
+template <class T, class Outer, class Steps, int THREADS, int SCOPE, bool FIRST>
+struct Computed : Operand<T, Outer, false> {
+  static constexpr bool WRITES = true;
+
+  GK_FN void start(const Point&, u32) {}
+
+  template <class Grid>
+  GK_FN void load(u32 to, u32, const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+    constexpr int WIDTH = 16 / sizeof(T);
+#pragma unroll 2
+    for (u32 unit = thread; unit < Outer::extent * 8; unit += THREADS) {
+      const u32 outer = unit % Outer::extent, summed = unit / Outer::extent * WIDTH;
+      Point p = tile;
+      const bool real = Outer::place(p, outer);
+      Acc<T> values[WIDTH];
+#pragma unroll
+      for (int i = 0; i < WIDTH; i++) {
+        Hook hook = {};
+        Cache<> none;
+        if (Steps::place(p, step, summed + i) && real) visit<Grid>(p, p, none, hook);
+        values[i] = hook.value;
+      }
+      ptx::shared<Packet<T, WIDTH>>(to + this->offset(outer, summed)) = Packet<T, WIDTH>::of(values);
+    }
+  }
+
+ private:
+  struct Hook : AsWritten {
+    static constexpr bool STORES = false;
+    template <int S>
+    static constexpr bool takes = S == SCOPE;
+    Acc<T> value;
+
+    template <int, class V, class At, class Body>
+    GK_FN V reduce(At& at, const Body& term) {
+      const auto both = Inside<SCOPE>::call(at.point, term);
+      value = FIRST ? both.left : both.right;
+      return V();
+    }
+  };
+};
+
+}  // namespace gk

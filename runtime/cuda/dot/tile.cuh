@@ -1,0 +1,157 @@
+// What all the schedules of a dot share: how its work is cut into tiles, and how operands lie in shared memory.
+//
+// A plan has:
+//   T, SCOPE            the type of the operands in shared memory, and the dot's scope
+//   Work, Probe         the tiles, as points of the batch coordinates and the slots ROW, COLUMN and SPLIT
+//   Rows, Columns       each a Side
+//   Steps, Splits       the summed coordinates in steps of 128 bytes, and how many blocks share them
+//   SLICES              how many 32-byte slices of a step can be other than zero
+//   Left, Right         the loaders of the row and the column operand
+//   Epilogue            what becomes of the totals
+//   GROUPS, BANDS       the warpgroups that multiply, and the bands of 64 rows that each holds
+//   STAGES              the steps that shared memory holds
+#pragma once
+#include "gk/probe.cuh"
+
+namespace gk {
+
+// The rows or the columns of a tile: EXTENT elements, made of consecutive tiles ("chunks") of a tiling.
+template <class C, int EXTENT, int SLOT>
+struct Side {
+  using Chunks = C;
+  static constexpr int extent = EXTENT, CHUNK = Chunks::SIZE, CHUNKS = EXTENT / CHUNK;
+
+  // Sets the coordinates to an element of the tile that `p` names, and tells whether that element exists.
+  static GK_FN bool place(Point& p, u32 element) {
+    const Index chunk = p.at[SLOT] * CHUNKS + (CHUNKS > 1 ? element / CHUNK : 0);
+    const bool real = Chunks::place(p, Chunks::seek(p, chunk), CHUNKS > 1 ? element % CHUNK : element);
+    return real && (CHUNKS == 1 || Chunks::count(p) % CHUNKS == 0 || chunk < Chunks::count(p));
+  }
+
+  // Likewise, but falls back on the tile's first element, which always exists.
+  static GK_FN bool place_safely(Point& p, u32 element) {
+    Point trial = p;
+    const bool real = place(trial, element);
+    place(p, real ? element : 0);
+    return real;
+  }
+};
+
+// One tile of results, or one split's share of its sum.
+template <class Grid, class Plan>
+struct Tile {
+  using Steps = typename Plan::Steps;
+  Point point;
+  Index index, steps;
+  typename Steps::Cursor step;
+
+  static GK_FN Index count(const Args& args) { return Plan::Work::count(Point::zero(args)); }
+
+  GK_FN Tile(const Args& args, Index index) : point(Point::zero(args)), index(index), step() {
+    Plan::Work::place(point, Plan::Work::seek(point, index), 0);
+    Plan::Probe::template complete<Grid>(point);
+    steps = Steps::count(point);
+    if constexpr (!same<typename Plan::Splits, Known<1>>) {
+      const Index share = Plan::Splits::divide(point, steps + Plan::Splits::get(point) - 1);
+      const Index first = point.at[Plan::SPLIT] * share;
+      steps = max(min(steps - first, share), 0);
+      if (steps > 0) step = Steps::seek(point, first);
+    }
+  }
+
+  GK_FN void advance() { Steps::advance(point, step); }
+};
+
+// Shared memory holds lines of 128 bytes, whose 16-byte units are swizzled as the TMA and wgmma expect.
+constexpr int LINE_BYTES = 128;
+GK_FN u32 swizzled(u32 line, u32 byte) { return line * LINE_BYTES + (byte ^ line % 8 * 16); }
+
+// One step of an operand. Each row or column is a line; or, TRANSPOSED, each summed element is a line of 64 of them.
+template <class T, class S, bool IS_TRANSPOSED>
+struct Operand {
+  using Outer = S;
+  static constexpr bool TRANSPOSED = IS_TRANSPOSED;
+  static constexpr int DEPTH = LINE_BYTES / sizeof(T), BYTES = Outer::extent * LINE_BYTES;
+
+  // How the loader's data arrives: bytes from the TMA, by copy_async, or by ordinary stores.
+  static constexpr int TMA_BYTES = 0;
+  static constexpr bool COPIES = false, WRITES = false;
+
+  // Only a Halo has patches.
+  static constexpr int PATCH_BYTES = 0;
+
+  static GK_FN u32 offset(u32 outer, u32 summed) {
+    if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));
+    return swizzled(outer, summed * sizeof(T));
+  }
+
+  // For wgmma: where the rows from `outer` on start, and how far apart groups of 8 lines are.
+  static GK_FN u32 start_of(u32 outer) { return outer * LINE_BYTES; }
+  static constexpr int PITCH = 8 * LINE_BYTES;
+
+  static GK_FN void prepare(const Args&) {}
+};
+
+// A subscript that can leave its tensor.
+template <class S, class Size>
+struct Guard {
+  using Subscript = S;
+  static GK_FN bool admits(const Point& p, UIndex index) { return index < UIndex(Size::get(p)); }
+};
+
+// An access as a linear offset and guards. Both are sums, so rows, columns and steps each give their part once.
+template <class T, int BUFFER, class Offset, class... Guards>
+struct Strided {
+  struct Part {
+    UIndex offset, guards[sizeof...(Guards) + 1];
+    bool real;
+
+    // Takes away the batch coordinates' part, so that it is not counted twice.
+    GK_FN Part less(const Part& batch) const {
+      Part rest = *this;
+      rest.offset -= batch.offset;
+#pragma unroll
+      for (int i = 0; i < int(sizeof...(Guards)); i++) rest.guards[i] -= batch.guards[i];
+      return rest;
+    }
+  };
+
+  static GK_FN Part base(const Point& p, bool real) {
+    return {UIndex(Offset::get(p)), {UIndex(Guards::Subscript::get(p))...}, real};
+  }
+
+  // The part of those coordinates that are not zero in `p`.
+  static GK_FN Part slope(const Point& p, bool real) {
+    return {Offset::slope(p), {Guards::Subscript::slope(p)...}, real};
+  }
+
+  static GK_FN T* address(const Point& p, const Part& a, const Part& b) {
+    return p.buffer<T>(BUFFER) + Index(a.offset + b.offset);
+  }
+
+  static GK_FN bool inside(const Point& p, const Part& a, const Part& b) {
+    int i = 0;
+    bool inside = a.real & b.real;
+    ((inside &= Guards::admits(p, a.guards[i] + b.guards[i]), i++), ...);
+    return inside;
+  }
+};
+
+// A thread's totals. In each band of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.
+template <class Plan>
+struct Accumulators {
+  using V = Acc<typename Plan::T>;
+  static constexpr int BANDS = Plan::BANDS, COLUMNS = Plan::Columns::extent;
+  V at[BANDS][COLUMNS / 2];
+
+  static GK_FN u32 row(u32 thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; }
+  static GK_FN u32 column(u32 thread, int eighth) { return 8 * eighth + thread % 4 * 2; }
+  GK_FN V* pair(int band, int eighth, int half) { return &at[band][4 * eighth + 2 * half]; }
+
+  GK_FN void clear() {
+#pragma unroll
+    for (int i = 0; i < BANDS * COLUMNS / 2; i++) at[i / (COLUMNS / 2)][i % (COLUMNS / 2)] = 0;
+  }
+};
+
+}  // namespace gk

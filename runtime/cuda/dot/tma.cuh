@@ -1,0 +1,117 @@
+// Loaders and a writer in which one thread asks the TMA to move a chunk.
+#pragma once
+#include "gk/dot/tile.cuh"
+#include "gk/ptx_sm90.cuh"
+
+namespace gk {
+
+// A tensor map, with the corner of a copy as a function of the chunk's first point.
+template <int MAP, class... Corner>
+struct Box {
+  template <class A>
+  static GK_FN const TensorMap* map(const A& args) {
+    return &args.maps[MAP];
+  }
+  static GK_FN void load(u32 to, u32 barrier, const Point& p) {
+    ptx::load_box(to, map(*p.args), barrier, {int(Corner::get(p))...});
+  }
+  static GK_FN void store(u32 from, const Point& p) { ptx::store_box(map(*p.args), from, {int(Corner::get(p))...}); }
+};
+
+// An im2col map: the first pixel, and the tap that moves every pixel.
+template <class Pixel, class... Tap>
+struct Window;
+template <int MAP, class... Corner, class... Tap>
+struct Window<Box<MAP, Corner...>, Tap...> : Box<MAP, Corner...> {
+  static GK_FN void load(u32 to, u32 barrier, const Point& p) {
+    const TensorMap* map = Window::map(*p.args);
+    ptx::load_window<sizeof...(Corner)>(to, map, barrier, {int(Corner::get(p))...}, {u16(Tap::get(p))...});
+  }
+};
+
+// One copy for each chunk of each step.
+template <class T, class Outer, class Steps, bool TRANSPOSED, class Copy>
+struct Tma : Operand<T, Outer, TRANSPOSED> {
+  static constexpr int TMA_BYTES = Outer::extent * LINE_BYTES;
+
+  static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
+
+  GK_FN void start(const Point& tile, u32) {
+#pragma unroll
+    for (int i = 0; i < Outer::CHUNKS; i++) Outer::place_safely(chunks[i] = tile, i * Outer::CHUNK);
+  }
+
+  template <class Grid>
+  GK_FN void load(u32 to, u32 barrier, const Point&, const typename Steps::Cursor& step, u32) const {
+    copy(to, Outer::CHUNK * LINE_BYTES, barrier, step);
+  }
+
+ protected:
+  GK_FN void copy(u32 to, u32 apart, u32 barrier, const typename Steps::Cursor& step) const {
+#pragma unroll
+    for (int i = 0; i < Outer::CHUNKS; i++) {
+      Point p = chunks[i];
+      Steps::place(p, step, 0);
+      Copy::load(to + i * apart, barrier, p);
+    }
+  }
+
+ private:
+  Point chunks[Outer::CHUNKS];
+};
+
+// A window whose taps overlap. Each chunk's patch of LINES lines is loaded once for all the taps, which are the first
+// TAPS runs of the steps. A tap is then the same patch, read from the line `Tap` on: the swizzle follows the address.
+// Groups of 8 rows start GROUP_LINES apart.
+template <class T, class Outer, class Steps, class Copy, int TAPS, class Tap, int LINES, int GROUP_LINES>
+struct Halo : Tma<T, Outer, Steps, false, Copy> {
+  static constexpr int CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES, PITCH = GROUP_LINES * LINE_BYTES;
+  static constexpr int BYTES = 0, TMA_BYTES = 0, PATCH_BYTES = Outer::CHUNKS * CHUNK_BYTES;
+  using Cursor = typename Steps::Cursor;
+
+  static GK_FN bool starts_patch(const Cursor& step) {
+    bool first = true;
+#pragma unroll
+    for (int i = 0; i < TAPS; i++) first &= step.digits[i] == 0;
+    return first;
+  }
+
+  GK_FN void load_patch(u32 to, u32 barrier, const Cursor& step) const {
+    ptx::barrier_expect(barrier, Outer::CHUNKS * LINES * LINE_BYTES);
+    this->copy(to, CHUNK_BYTES, barrier, step);
+  }
+
+  template <class Grid>
+  GK_FN void load(u32, u32, const Point&, const Cursor&, u32) const {}
+
+  static GK_FN u32 start_of(u32 outer) { return outer / Outer::CHUNK * CHUNK_BYTES + outer % Outer::CHUNK / 8 * PITCH; }
+
+  static GK_FN u32 tap_offset(Point p, const Cursor& step) {
+    Steps::place(p, step, 0);
+    return Tap::get(p) * LINE_BYTES;
+  }
+};
+
+// Writes a staged panel as one box.
+template <class Copy>
+struct BoxWriter {
+  static GK_FN void before_staging(int group, u32 thread) {
+    if (thread == 0) ptx::wait_for_stores<1>();
+    ptx::sync_group(group);
+  }
+
+  template <class Lines, class Across, int COUNT, int LENGTH>
+  static GK_FN void write(u32 panel, Point p, u32 line, u32 across, int group, u32 thread) {
+    ptx::fence_async();
+    ptx::sync_group(group);
+    Lines::place(p, line);
+    Across::place(p, across);
+    if (thread == 0) Copy::store(panel, p);
+  }
+
+  static GK_FN void finish(u32 thread) {
+    if (thread == 0) ptx::wait_for_stores<0>();
+  }
+};
+
+}  // namespace gk

@@ -1,0 +1,244 @@
+// The wgmma schedule. Blocks stay for many tiles. Their last warps load steps into a ring of stages, while the
+// warpgroups before them multiply and store.
+//
+// Beside the constants of every dot, a plan has:
+//   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
+//   PATCHES       the patches of a Halo that shared memory holds
+//   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
+#pragma once
+#include "gk/dot/epilogue.cuh"
+#include "gk/dot/gather.cuh"
+#include "gk/dot/tma.cuh"
+
+namespace gk {
+
+// A place in a ring of buffers. Each buffer has a barrier for being filled and one for being emptied.
+template <int DEPTH, int BYTES>
+struct Ring {
+  static constexpr int BARRIER_BYTES = 16 * DEPTH;
+  u32 buffers, barriers, slot = 0, lap = 0;
+
+  GK_FN u32 buffer() const { return buffers + slot * BYTES; }
+  GK_FN u32 filled() const { return barriers + 16 * slot; }
+  GK_FN u32 emptied() const { return filled() + 8; }
+
+  GK_FN void init(int fillers, int emptiers) const {
+    for (int i = 0; i < DEPTH; i++) {
+      ptx::barrier_init(barriers + 16 * i, fillers);
+      ptx::barrier_init(barriers + 16 * i + 8, emptiers);
+    }
+  }
+  GK_FN void wait_until_filled() const { ptx::barrier_wait(filled(), lap); }
+  GK_FN void wait_until_emptied() const { ptx::barrier_wait(emptied(), lap ^ 1); }
+
+  GK_FN void advance() {
+    if (++slot == DEPTH) {
+      slot = 0;
+      lap ^= 1;
+    }
+  }
+  GK_FN void skip(UIndex count) {
+    lap ^= (slot + count) / DEPTH % 2;
+    slot = (slot + count) % DEPTH;
+  }
+};
+
+template <class Grid, class Plan>
+class WgmmaSchedule {
+  using Left = typename Plan::Left;
+  using Right = typename Plan::Right;
+  using Epilogue = typename Plan::Epilogue;
+  using Work = Tile<Grid, Plan>;
+  static constexpr int GROUPS = Plan::GROUPS, STAGE_BYTES = Left::BYTES + Right::BYTES;
+  static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
+                       TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
+  static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
+  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS;
+  using Patched = If<(Left::PATCH_BYTES > 0), Left, Right>;
+
+  const Args& args;
+  Ring<Plan::STAGES, STAGE_BYTES> stages;
+  Ring<Plan::PATCHES, PATCH_BYTES> patches;
+  u32 staging, turns;
+
+  // All of a loading warp runs this, and one lane of the first asks the TMA.
+  GK_FN void load(u32 thread) {
+    const bool leads = ptx::uniform(thread / 32) == 0;
+    if (!leads && !COPIES && !WRITES) return;
+    Left left;
+    Right right;
+    for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
+      Work tile(args, index);
+      left.start(tile.point, thread);
+      right.start(tile.point, thread);
+#pragma unroll 1
+      for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
+        if constexpr (PATCH_BYTES > 0) {
+          if (leads && Patched::starts_patch(tile.step)) {
+            patches.wait_until_emptied();
+            if (ptx::elect()) patched(left, right).load_patch(patches.buffer(), patches.filled(), tile.step);
+            patches.advance();
+          }
+        }
+        stages.wait_until_emptied();
+        const u32 to = stages.buffer(), barrier = stages.filled();
+        if (TMA_BYTES > 0 && leads && ptx::elect()) {
+          ptx::barrier_expect(barrier, TMA_BYTES);
+          if constexpr (Left::TMA_BYTES > 0) left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
+          if constexpr (Right::TMA_BYTES > 0)
+            right.template load<Grid>(to + Left::BYTES, barrier, tile.point, tile.step, thread);
+        }
+        if constexpr (Left::TMA_BYTES == 0) left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
+        if constexpr (Right::TMA_BYTES == 0)
+          right.template load<Grid>(to + Left::BYTES, barrier, tile.point, tile.step, thread);
+        if constexpr (COPIES) ptx::barrier_arrive_after_copies(barrier);
+        if constexpr (WRITES) {
+          ptx::fence_async();
+          ptx::barrier_arrive(barrier);
+        }
+      }
+    }
+    if constexpr (COPIES) {
+      ptx::commit_copies();
+      ptx::wait_for_copies<0>();
+    }
+  }
+
+  static GK_FN const Patched& patched(const Left& left, const Right& right) {
+    if constexpr (Left::PATCH_BYTES > 0)
+      return left;
+    else
+      return right;
+  }
+
+  // The descriptor of an operand's first slice. Blocks of 64 transposed rows or columns are 64 lines apart.
+  template <class From>
+  GK_FN u64 describe(const Work& tile, u32 in_stage, u32 outer) const {
+    u32 address = stages.buffer() + in_stage;
+    if constexpr (From::PATCH_BYTES > 0) address = patches.buffer() + From::tap_offset(tile.point, tile.step);
+    constexpr u64 BLOCKS = From::TRANSPOSED ? 64 * LINE_BYTES : 16, SWIZZLE = 1ull << 62;
+    return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 |
+           SWIZZLE;
+  }
+  template <class From>
+  static constexpr int SLICE = (From::TRANSPOSED ? 16 * LINE_BYTES : 32) >> 4;
+
+  static GK_FN void pin(Accumulators<Plan>& totals) {
+#pragma unroll
+    for (int band = 0; band < Plan::BANDS; band++)
+#pragma unroll
+      for (int i = 0; i < Plan::Columns::extent / 2; i++) ptx::pin(totals.at[band][i]);
+  }
+
+  GK_FN void multiply(Work& tile, Accumulators<Plan>& totals, const Group& group) {
+    const bool signals = group.thread % 32 == 0;
+    // The barriers of the buffers that the multiply in flight still reads, or 0.
+    u32 held_stage = 0, held_patch = 0;
+    const auto release = [&]() GK_INLINED {
+      if (signals && held_stage) ptx::barrier_arrive(held_stage);
+      if (PATCH_BYTES > 0 && signals && held_patch) ptx::barrier_arrive(held_patch);
+    };
+    pin(totals);
+#pragma unroll 1
+    for (Index step = 0; step < tile.steps; step++) {
+      if constexpr (PATCH_BYTES > 0)
+        if (Patched::starts_patch(tile.step)) patches.wait_until_filled();
+      stages.wait_until_filled();
+      if constexpr (COPIES) ptx::fence_async();
+      u64 a[Plan::BANDS];
+#pragma unroll
+      for (int band = 0; band < Plan::BANDS; band++) a[band] = describe<Left>(tile, 0, group.row + 64 * band);
+      const u64 b = describe<Right>(tile, Left::BYTES, 0);
+      ptx::wgmma_begin();
+#pragma unroll
+      for (int slice = 0; slice < Plan::SLICES; slice++)
+#pragma unroll
+        for (int band = 0; band < Plan::BANDS; band++)
+          ptx::wgmma<typename Plan::T, Plan::Columns::extent, Left::TRANSPOSED, Right::TRANSPOSED>(
+              totals.at[band], a[band] + slice * SLICE<Left>, b + slice * SLICE<Right>);
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
+      release();
+      held_stage = stages.emptied();
+      stages.advance();
+      if constexpr (PATCH_BYTES > 0) {
+        tile.advance();
+        held_patch = Patched::starts_patch(tile.step) ? patches.emptied() : 0;
+        if (held_patch) patches.advance();
+      }
+    }
+    if (TAKE_TURNS && signals) ptx::barrier_arrive(turns + 8 * (group.index ^ 1));
+    ptx::wgmma_wait<0>();
+    pin(totals);
+    release();
+  }
+
+  // Steps over the buffers of the other group's tile.
+  GK_FN void skip(Index index) {
+    const Work tile(args, index);
+    stages.skip(tile.steps);
+    if constexpr (PATCH_BYTES > 0) patches.skip(tile.steps > 0 ? Plan::Patches::get(tile.point) : 0);
+  }
+
+  GK_FN void compute(u32 index, u32 thread) {
+    const u32 row = TAKE_TURNS ? 0 : index * 64 * Plan::BANDS;
+    const Group group{int(index), row, staging + index * Epilogue::STAGING_BYTES, thread};
+    const Index apart = ptx::blocks(), first = ptx::block() + (TAKE_TURNS ? index * apart : 0);
+    Epilogue epilogue;
+    u32 turn = index ^ 1;
+    for (Index at = first; at < Work::count(args); at += TAKE_TURNS ? 2 * apart : apart, turn ^= 1) {
+      Work tile(args, at);
+      Accumulators<Plan> totals;
+      totals.clear();
+      if constexpr (TAKE_TURNS) {
+        if (at >= apart) skip(at - apart);
+        ptx::barrier_wait(turns + 8 * index, turn);
+      }
+      Epilogue::template announce<Plan>(tile.point, group);
+      multiply(tile, totals, group);
+      epilogue.run(tile, totals, group);
+    }
+    epilogue.finish(group);
+  }
+
+ public:
+  GK_FN explicit WgmmaSchedule(const Args& args) : args(args) {
+    stages.buffers = ptx::shared_base();
+    patches.buffers = stages.buffers + Plan::STAGES * STAGE_BYTES;
+    staging = patches.buffers + Plan::PATCHES * PATCH_BYTES;
+    stages.barriers = staging + GROUPS * Epilogue::STAGING_BYTES;
+    patches.barriers = stages.barriers + stages.BARRIER_BYTES;
+    turns = patches.barriers + patches.BARRIER_BYTES;
+  }
+
+  GK_FN void run() {
+    const u32 group = ptx::uniform(ptx::thread() / 128), thread = ptx::thread() % 128;
+    if (ptx::thread() == 0) {
+      constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
+      stages.init((TMA_BYTES > 0) + 128 * (COPIES + WRITES), WARPS);
+      patches.init(1, WARPS);
+      ptx::barrier_init(turns, 4);
+      ptx::barrier_init(turns + 8, 4);
+      ptx::fence_async();
+    } else if (ptx::thread() == 32) {
+      Left::prepare(args);
+      Right::prepare(args);
+    }
+    ptx::sync_block();
+    ptx::follow_previous_kernel();
+    if (group == GROUPS) {
+      if constexpr (Plan::GROUP_REGISTERS > 0) ptx::shrink_registers<Plan::LOADER_REGISTERS>();
+      load(thread);
+    } else {
+      if constexpr (Plan::GROUP_REGISTERS > 0) ptx::grow_registers<Plan::GROUP_REGISTERS>();
+      compute(group, thread);
+    }
+  }
+};
+
+template <class Grid, class Plan>
+GK_FN void run_wgmma(const Args& args) {
+  WgmmaSchedule<Grid, Plan>(args).run();
+}
+
+}  // namespace gk

@@ -1,0 +1,221 @@
+// The point schedule. A thread computes a small tile of points, from footprints in registers.
+//
+// A long reduction or a nested grid at the top of the body is a stage. A team of threads with the same tile walks
+// through it together, each taking a step's worth of its points at a time.
+//
+// A plan has:
+//   Points, Probe   the grid's tiling, and the slots that the spec must supply
+//   Stages, Cache   the stages in order, and the footprints of the rest of the body
+//   THREADS, TEAM   the threads in a block and in a team, both powers of two
+//   ACROSS          how far apart the threads of a team are; those between work on neighbouring tiles
+//   ROLE, Splits    whether blocks share the only stage's reduction, and how many do
+#pragma once
+#include "gk/probe.cuh"
+
+namespace gk {
+
+enum class Role { WHOLE, PART, FINISH };
+
+// A stage that reduces values of type V. A nested grid has no `How`.
+template <int SCOPE, class V, class H, class S, class C, int UNROLL>
+struct Stage {
+  using Value = V;
+  using How = H;
+  using Steps = S;
+  using Cache = C;
+  static constexpr int scope = SCOPE, unroll = UNROLL;
+  static constexpr bool REDUCES = !same<H, void>;
+};
+
+template <int SCOPE, class V, int LANES>
+struct Totals {
+  V lanes[LANES];
+};
+template <int SCOPE, class V, int LANES>
+GK_FN V* totals_of(Totals<SCOPE, V, LANES>& totals) {
+  return totals.lanes;
+}
+
+template <class Grid, class Plan, class Stages = typename Plan::Stages>
+class PointSchedule;
+
+template <class Grid, class Plan, class... Stages>
+class PointSchedule<Grid, Plan, List<Stages...>> {
+  using Points = typename Plan::Points;
+  static constexpr int LANES = Points::SIZE, TEAM = Plan::TEAM, ACROSS = Plan::ACROSS, LAST = 1 << 30;
+
+  struct Results : Totals<Stages::scope, typename Stages::Value, LANES>... {};
+
+  // Runs one point of the stage NOW, with the results of those before it. After the LAST, it runs all that is left.
+  template <int NOW, class How>
+  struct Hook : AsWritten {
+    static constexpr bool STORES = NOW == LAST;
+    template <int SCOPE>
+    static constexpr bool takes = (false || ... || (Stages::scope == SCOPE));
+    Results& results;
+    int lane;
+
+    template <int SCOPE, class V, class At, class Body>
+    GK_FN V reduce(At& at, const Body& term) {
+      V& total = totals_of<SCOPE>(results)[lane];
+      if constexpr (SCOPE == NOW) total = How::combine(total, Inside<SCOPE>::call(at.point, term));
+      if constexpr (SCOPE < NOW) return total;
+      return V();
+    }
+
+    template <int SCOPE, class At, class Body>
+    GK_FN void each(At& at, const Body& body) {
+      if constexpr (SCOPE == NOW) {
+        at.stores = true;
+        Inside<SCOPE>::call(at.point, body);
+        at.stores = false;
+      }
+    }
+  };
+
+  Point origin;
+  typename Points::Cursor cursor;
+  Index tile, split;
+  u32 rank;
+  bool active;
+  Results results;
+
+  template <int NOW, class How, class Cache>
+  GK_FN void visit_lanes(Point point, Point distance, Cache& cache) {
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) {
+      Hook<NOW, How> hook{{}, results, lane};
+      Points::distance(distance, lane);
+      if (Points::place(point, cursor, lane)) visit<Grid>(point, distance, cache, hook);
+    }
+  }
+
+  template <class S>
+  GK_FN void take_step(Index step) {
+    using Steps = typename S::Steps;
+    const auto at = Steps::seek(origin, step);
+    Point start = origin;
+    Steps::place(start, at, 0);
+    typename S::Cache cache;
+    cache.fetch(start);
+#pragma unroll
+    for (int i = 0; i < Steps::SIZE; i++) {
+      Point point = origin, distance = Point::zero(*origin.args);
+      Steps::distance(distance, i);
+      if (Steps::place(point, at, i)) visit_lanes<S::scope, typename S::How>(point, distance, cache);
+    }
+    cache.flush(start);
+  }
+
+  // Gives every thread of a team the same total: by shuffles within a warp, then through shared memory.
+  template <class How, class V>
+  GK_FN void share(V* totals) {
+    using Bits = Unsigned<sizeof(V)>;
+#pragma unroll
+    for (int apart = ACROSS; apart < ACROSS * TEAM && apart < 32; apart *= 2)
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) {
+        const u64 mine = bit_cast<Bits>(totals[lane]);
+        u64 other = ptx::shuffle_xor(u32(mine), apart);
+        if constexpr (sizeof(V) == 8) other |= u64(ptx::shuffle_xor(u32(mine >> 32), apart)) << 32;
+        totals[lane] = How::combine(totals[lane], bit_cast<V>(Bits(other)));
+      }
+    constexpr int APART = ACROSS > 32 ? ACROSS : 32, SPAN = ACROSS * TEAM;
+    if constexpr (SPAN > APART) {
+      const auto cell = [&](int lane, u32 thread) GK_INLINED -> V& {
+        return ptx::shared<V>(ptx::shared_base() + (lane * Plan::THREADS + thread) * sizeof(V));
+      };
+      const u32 first = ptx::thread() / SPAN * SPAN + ptx::thread() % APART;
+      if constexpr (sizeof...(Stages) > 1) ptx::sync_block();
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) cell(lane, ptx::thread()) = totals[lane];
+      ptx::sync_block();
+      if (sizeof...(Stages) == 1 && rank != 0) return;
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) {
+        totals[lane] = cell(lane, first);
+#pragma unroll
+        for (int i = APART; i < SPAN; i += APART) totals[lane] = How::combine(totals[lane], cell(lane, first + i));
+      }
+    }
+  }
+
+  // Where one split leaves its total for a lane of this tile.
+  template <class V>
+  GK_FN V& part(Index of, int lane) const {
+    return origin.buffer<V>(SCRATCH)[Plan::Part::get(point_at(lane)) + of * Plan::PartStride::get(origin)];
+  }
+
+  GK_FN Point point_at(int lane) const {
+    Point point = origin;
+    Points::place(point, cursor, lane);
+    return point;
+  }
+
+  template <class S>
+  GK_FN void run_stage() {
+    using V = typename S::Value;
+    using How = typename S::How;
+    V* totals = totals_of<S::scope>(results);
+    if constexpr (S::REDUCES)
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) totals[lane] = How::template identity<V>();
+    const Index splits = Plan::Splits::get(origin);
+    if (active) {
+      if constexpr (Plan::ROLE == Role::FINISH) {
+        static_assert(LANES == 1);
+#pragma unroll 8
+        for (Index i = rank; i < splits; i += TEAM) totals[0] = How::combine(totals[0], part<V>(i, 0));
+      } else {
+        // Counted in whole rounds first, so that their loads need no test and can all be in flight at once.
+        const Index steps = S::Steps::count(origin), apart = TEAM * splits;
+        const Index rounds = UIndex(steps) / UIndex(apart);
+        Index step = split * TEAM + rank;
+#pragma unroll S::unroll
+        for (Index round = 0; round < rounds; round++, step += apart) take_step<S>(step);
+        if (rounds * apart != steps && step < steps) take_step<S>(step);
+      }
+    }
+    if constexpr (S::REDUCES) share<How>(totals);
+    if constexpr (Plan::ROLE == Role::PART) {
+      if (!active || rank != 0) return;
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) {
+        Point point = origin;
+        if (Points::place(point, cursor, lane)) part<V>(split, lane) = totals[lane];
+      }
+    }
+  }
+
+ public:
+  GK_FN void run(const Args& args) {
+    constexpr int TILES = Plan::THREADS / TEAM;
+    origin = Point::zero(args);
+    const Index tiles = Points::count(origin), blocks = UIndex(tiles + TILES - 1) / TILES;
+    const u32 thread = ptx::thread() % Plan::THREADS;
+    split = Plan::ROLE == Role::PART ? ptx::block() / UIndex(blocks) : 0;
+    tile = (ptx::block() - split * blocks) * TILES + thread / (ACROSS * TEAM) * ACROSS + thread % ACROSS;
+    rank = thread / ACROSS % TEAM;
+    active = tile < tiles;
+    ptx::follow_previous_kernel();
+    if (TEAM == 1 && !active) return;
+    cursor = Points::seek(origin, active ? tile : 0);
+    origin = point_at(0);
+    Plan::Probe::template complete<Grid>(origin);
+
+    (run_stage<Stages>(), ...);
+    if (Plan::ROLE == Role::PART || !active || rank != 0) return;
+    typename Plan::Cache cache;
+    cache.fetch(origin);
+    visit_lanes<LAST, void>(origin, Point::zero(args), cache);
+    cache.flush(origin);
+  }
+};
+
+template <class Grid, class Plan>
+GK_FN void run_point(const Args& args) {
+  PointSchedule<Grid, Plan> schedule;
+  schedule.run(args);
+}
+
+}  // namespace gk

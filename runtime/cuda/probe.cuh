@@ -1,0 +1,58 @@
+// Finds the parts of access maps that only the spec can compute, by running its body without touching memory.
+#pragma once
+#include "gk/footprint.cuh"
+
+namespace gk {
+
+// SLOT is what one subscript has beyond its affine part.
+template <int SLOT, int SITE, int DIMENSION, class Affine>
+struct Shift {
+  template <int SEEN, class I>
+  static GK_FN void note(Point& p, const Point& origin, const I& index) {
+    if constexpr (SEEN == SITE) p.at[SLOT] = index.at[DIMENSION] - Affine::get(origin);
+  }
+};
+
+// SLOT is an extent of the reduction or grid SCOPE.
+template <int SLOT, int SCOPE>
+struct Given {};
+
+template <class Extents, class... Shifts>
+struct Probe;
+template <int... SLOTS, int... SCOPES, class... Shifts>
+struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> {
+  static constexpr bool PROBES = true, STORES = false;
+  template <int SCOPE>
+  static constexpr bool takes = true;
+  Point& found;
+  const Point origin;
+
+  // Fills in the slots of `p`, whose unblocked coordinates are set and whose inner ones are zero.
+  template <class Grid>
+  static GK_FN void complete(Point& p) {
+    if constexpr (sizeof...(SLOTS) + sizeof...(Shifts) > 0) {
+      Probe probe{p, p};
+      Cache<> none;
+      visit<Grid>(probe.origin, probe.origin, none, probe);
+    }
+  }
+
+  template <int SITE, class I>
+  GK_FN void note(const I& index) {
+    (Shifts::template note<SITE>(found, origin, index), ...);
+  }
+
+  template <int SCOPE, class At, class Body>
+  GK_FN void each(At& at, const Body& body) {
+    ((found.at[SLOTS] = SCOPES == SCOPE ? at.point.at[SLOTS] : found.at[SLOTS]), ...);
+    Inside<SCOPE>::call(at.point, body);
+  }
+
+  template <int SCOPE, class V, class At, class Body>
+  GK_FN V reduce(At& at, const Body& term) {
+    each<SCOPE>(at, term);
+    return V();
+  }
+};
+
+}  // namespace gk

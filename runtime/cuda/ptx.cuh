@@ -1,0 +1,186 @@
+// Thin wrappers of the PTX that any card has, or that older cards can do without.
+#pragma once
+#include "gk/core.cuh"
+
+namespace gk::ptx {
+
+GK_FN u32 thread() { return threadIdx.x; }
+GK_FN u32 block() { return blockIdx.x; }
+GK_FN u32 blocks() { return gridDim.x; }
+GK_FN void sync_block() { __syncthreads(); }
+
+// Joins the 128 threads of one warpgroup.
+GK_FN void sync_group(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
+
+GK_FN u32 shuffle_xor(u32 value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
+
+// Tells the compiler that all of a warp has this value.
+GK_FN u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+// Waits for the kernel before this one on the stream, and lets the next one start its own preparations.
+GK_FN void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+GK_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+
+template <class T>
+GK_FN T* global(char* address) {
+  __builtin_assume(__isGlobal(address));
+  return (T*)address;
+}
+
+GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// The address of the block's dynamic shared memory, which is aligned to 1024.
+GK_FN u32 shared_base() {
+  extern __shared__ __align__(1024) char memory[];
+  return (u32)__cvta_generic_to_shared(memory);
+}
+
+template <class T>
+GK_FN T& shared(u32 address) {
+  return *(T*)__cvta_shared_to_generic(address);
+}
+
+GK_FN f32 widen(f16 value) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+GK_FN f16 round_to_f16(f32 value) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+  return narrow;
+}
+
+GK_FN bf16 round_to_bf16(f32 value) {
+#if __CUDA_ARCH__ >= 800
+  bf16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+  return narrow;
+#else
+  const u32 bits = __float_as_uint(value);
+  return {u16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
+}
+
+// Rounds two values to f16 or bf16, into one word.
+template <class T>
+GK_FN u32 round_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (same<T, f16>) asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  if constexpr (same<T, bf16>) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+#else
+  if constexpr (same<T, f16>) return round_to_f16(low).bits | u32(round_to_f16(high).bits) << 16;
+  return round_to_bf16(low).bits | u32(round_to_bf16(high).bits) << 16;
+#endif
+}
+
+GK_FN f32 round_towards_zero(f64 value) { return __double2float_rz(value); }
+
+// The greater and the lesser of two values, or NaN if either is.
+GK_FN f32 max_or_nan(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+
+GK_FN f32 min_or_nan(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+
+// Starts copying 4, 8 or 16 bytes to shared memory; or zeros, without touching `from`, unless `wanted`.
+// REREAD keeps the source in the L1 cache.
+template <int BYTES, bool REREAD>
+GK_FN void copy_async(u32 to, const void* from, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  const u32 bytes = wanted ? BYTES : 0;
+  if constexpr (BYTES == 16 && !REREAD)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  else
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(bytes), "n"(BYTES));
+#else
+  struct alignas(BYTES) Bytes {
+    u32 words[BYTES / 4];
+  };
+  shared<Bytes>(to) = wanted ? *(const Bytes*)from : Bytes{};
+#endif
+}
+
+GK_FN void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits until at most PENDING of this thread's committed groups of copies are unfinished.
+template <int PENDING>
+GK_FN void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// Reads four 8x8 matrices of 16-bit elements. Each lane gives the address of one row.
+template <bool TRANSPOSE>
+GK_FN void load_matrices(u32 (&to)[4], u32 row) {
+  if constexpr (TRANSPOSE)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row));
+}
+
+// The inverse of load_matrices.
+template <bool TRANSPOSE>
+GK_FN void store_matrices(u32 row, const u32 (&from)[4]) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (TRANSPOSE)
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(from[0]),
+                 "r"(from[1]), "r"(from[2]), "r"(from[3]));
+  else
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(from[0]),
+                 "r"(from[1]), "r"(from[2]), "r"(from[3]));
+#else
+  const u32 lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    u32 pair = from[i];
+    if constexpr (TRANSPOSE) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    shared<u32>(__shfl_sync(~0u, row, 8 * i + lane / 4) + lane % 4 * 4) = pair;
+  }
+#endif
+}
+
+// total (16x8) += a (16 rows of 32 bytes) * b (8 columns of 32 bytes), across a warp. f32 operands count as TF32.
+template <class T>
+GK_FN void mma(f32* total, const u32 (&a)[4], u32 b0, u32 b1) {
+#define GK_MMA(shape, type)                                                  \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(total[0]), "+f"(total[1]), "+f"(total[2]), "+f"(total[3])       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (same<T, f16>) GK_MMA("m16n8k16", "f16");
+  if constexpr (same<T, bf16>) GK_MMA("m16n8k16", "bf16");
+  if constexpr (same<T, f32>) GK_MMA("m16n8k8", "tf32");
+#undef GK_MMA
+}
+
+}  // namespace gk::ptx

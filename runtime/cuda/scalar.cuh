@@ -1,0 +1,200 @@
+// The language's arithmetic and conversions.
+#pragma once
+#include "gk/ptx.cuh"
+
+namespace gk {
+
+template <class T>
+constexpr int promotion_rank = same<T, u8> + 2 * same<T, i8> + 3 * same<T, i16> + 4 * same<T, i32> + 5 * same<T, i64> +
+                               6 * same<T, f16> + 7 * same<T, bf16> + 8 * same<T, f32> + 9 * same<T, f64>;
+template <class A, class B, class X, class Y>
+constexpr bool is_pair = (same<A, X> && same<B, Y>) || (same<A, Y> && same<B, X>);
+template <class A, class B>
+using Promote = If<is_pair<A, B, u8, i8>, i16,
+                   If<is_pair<A, B, f16, bf16>, f32, If<(promotion_rank<A> > promotion_rank<B>), A, B>>>;
+
+template <class T>
+GK_FN Acc<T> widen(T value) {
+  if constexpr (same<T, f16>)
+    return ptx::widen(value);
+  else if constexpr (same<T, bf16>)
+    return bit_cast<f32>(u32(value.bits) << 16);
+  else
+    return value;
+}
+
+// An f32 that rounds to a 16-bit float as `value` itself would: an inexact one is made odd, so it is never a tie.
+template <class From>
+GK_FN f32 before_rounding(From value) {
+  if constexpr (same<From, f32> || sizeof(From) <= 2) return f32(value);
+  const f32 cut = ptx::round_towards_zero(f64(value));
+  return bit_cast<f32>(bit_cast<u32>(cut) | (f64(cut) != f64(value)));
+}
+
+// Rounds once. Floats become integers by truncation, saturating at the ends of i64.
+template <class To, class From>
+GK_FN To convert(From value) {
+  if constexpr (same<To, From>)
+    return value;
+  else if constexpr (same<To, f16>)
+    return ptx::round_to_f16(before_rounding(value));
+  else if constexpr (same<To, bf16>)
+    return ptx::round_to_bf16(before_rounding(value));
+  else if constexpr (is_float<From> && !is_float<To> && !same<To, bool>)
+    return To(value != value           ? 0
+              : value >= From(0x1p63)  ? ~0ull >> 1
+              : value <= From(-0x1p63) ? 1ull << 63
+                                       : i64(value));
+  else
+    return To(value);
+}
+
+template <class To, class From>
+GK_FN Acc<To> as(From value) {
+  return widen(convert<To>(value));
+}
+
+// A float that has no literal, from the bits of an f64.
+GK_FN f64 from_bits(u64 bits) { return bit_cast<f64>(bits); }
+GK_FN f64 infinity() { return from_bits(0x7ffull << 52); }
+
+// Operands have one type, but for a literal index beside a 64-bit one.
+template <class A, class B>
+using Common = If<(sizeof(A) >= sizeof(B)), A, B>;
+
+// Integers wrap, so their arithmetic is unsigned.
+template <class T>
+using Wrapping = If<is_float<T>, T, If<sizeof(T) == 8, u64, u32>>;
+template <class T>
+GK_FN T add(T a, T b) {
+  return T(Wrapping<T>(a) + Wrapping<T>(b));
+}
+template <class T>
+GK_FN T sub(T a, T b) {
+  return T(Wrapping<T>(a) - Wrapping<T>(b));
+}
+template <class T>
+GK_FN T mul(T a, T b) {
+  return T(Wrapping<T>(a) * Wrapping<T>(b));
+}
+template <class T>
+GK_FN T neg(T a) {
+  return T(-Wrapping<T>(a));
+}
+
+template <class A, class B, class T = Common<A, B>>
+GK_FN T div(A a, B b) {
+  if constexpr (is_float<T>) {
+    return a / b;
+  } else {
+    if (b > 0) return T(a < 0 ? ~(~T(a) / b) : a / b);
+    return b == 0 ? T(0) : b == -1 ? neg(T(a)) : T(a / b - (a % b > 0));
+  }
+}
+template <class A, class B, class T = Common<A, B>>
+GK_FN T rem(A a, B b) {
+  return b == 0 ? T(0) : sub(T(a), mul(div(a, b), T(b)));
+}
+GK_FN Index cdiv(Index a, Index b) { return div(a, b) + (rem(a, b) != 0); }
+
+template <class T>
+GK_FN T abs(T a) {
+  if constexpr (same<T, f32>)
+    return ::fabsf(a);
+  else if constexpr (same<T, f64>)
+    return ::fabs(a);
+  else
+    return a < T(0) ? neg(a) : a;
+}
+
+GK_FN Index gcd(Index first, Index second) {
+  UIndex a = abs(first), b = abs(second);
+  while (b != 0) {
+    const UIndex rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
+
+template <class A, class B, class T = Common<A, B>>
+GK_FN T max(A a, B b) {
+  if constexpr (same<T, f32>) return ptx::max_or_nan(a, b);
+  return a > b || a != a ? T(a) : T(b);
+}
+template <class A, class B, class T = Common<A, B>>
+GK_FN T min(A a, B b) {
+  if constexpr (same<T, f32>) return ptx::min_or_nan(a, b);
+  return a < b || a != a ? T(a) : T(b);
+}
+
+template <class T>
+GK_FN bool is_nan(T a) {
+  return a != a;
+}
+GK_FN bool in(Index value, Index extent) { return UIndex(value) < UIndex(extent > 0 ? extent : 0); }
+
+#define GK_MATH(name, function)                      \
+  GK_FN f32 name(f32 a) { return ::function##f(a); } \
+  GK_FN f64 name(f64 a) { return ::function(a); }
+GK_MATH(exp, exp)
+GK_MATH(log, log)
+GK_MATH(log1p, log1p)
+GK_MATH(expm1, expm1)
+GK_MATH(sqrt, sqrt)
+GK_MATH(rsqrt, rsqrt)
+GK_MATH(sin, sin)
+GK_MATH(cos, cos)
+GK_MATH(tanh, tanh)
+GK_MATH(erf, erf)
+GK_MATH(floor, floor)
+GK_MATH(ceil, ceil)
+GK_MATH(round, rint)
+#undef GK_MATH
+GK_FN f32 pow(f32 a, f32 b) { return ::powf(a, b); }
+GK_FN f64 pow(f64 a, f64 b) { return ::pow(a, b); }
+
+// A term of a `dot`.
+template <class V>
+struct Factors {
+  V left, right;
+};
+template <class V>
+GK_FN Factors<V> factors(V left, V right) {
+  return {left, right};
+}
+
+// How reductions combine their terms.
+struct Sum {
+  template <class V>
+  static GK_FN V identity() {
+    return V(0);
+  }
+  template <class V>
+  static GK_FN V combine(V total, V term) {
+    return add(total, term);
+  }
+  template <class V>
+  static GK_FN V combine(V total, Factors<V> term) {
+    return add(total, mul(term.left, term.right));
+  }
+};
+
+template <bool GREATEST>
+struct Extreme {
+  template <class V>
+  static GK_FN V identity() {
+    if constexpr (is_float<V>) {
+      return V(GREATEST ? -infinity() : infinity());
+    } else {
+      const u64 least = same<V, bool> || same<V, u8> ? 0 : 1ull << (8 * sizeof(V) - 1);
+      return V(GREATEST ? least : least - 1);
+    }
+  }
+  template <class V>
+  static GK_FN V combine(V total, V term) {
+    return GREATEST ? max(total, term) : min(total, term);
+  }
+};
+
+}  // namespace gk
