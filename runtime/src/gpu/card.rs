@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptu
 
 use super::driver::Driver;
 use super::memory::Pools;
+use super::module::Modules;
 use super::{GpuError, lock};
 use crate::plan::Target;
 
@@ -24,6 +25,9 @@ pub(super) struct Card {
     pub l2_bytes: usize,
     /// `None` on a card with no stream-ordered allocator.
     pub pools: Option<Pools>,
+    pub modules: Modules,
+    /// Held while launches are timed, so that two tuning runs do not disturb each other.
+    pub timing: Mutex<()>,
     context: CUcontext,
     /// Keeps a context that is not the primary one alive.
     _owner: Option<Arc<CudaContext>>,
@@ -110,7 +114,18 @@ impl Card {
             shared_per_multiprocessor: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
         };
         let l2_bytes = get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
-        let mut card = Self { driver, ordinal, name, target, l2_bytes, pools: None, context, _owner };
+        let mut card = Self {
+            driver,
+            ordinal,
+            name,
+            target,
+            l2_bytes,
+            pools: None,
+            modules: Modules::default(),
+            timing: Mutex::new(()),
+            context,
+            _owner,
+        };
         if get(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0 {
             let _current = card.enter_relaxed()?;
             card.pools = Some(Pools::new(driver, ordinal)?);

@@ -35,6 +35,7 @@ macro_rules! functions {
             /// The newest CUDA that it supports, such as 13000.
             pub version: i32,
             $($name: unsafe extern "C" fn($($ty),*) -> u32,)*
+            describe: unsafe extern "C" fn(u32, *mut *const c_char) -> u32,
             _library: Library,
         }
 
@@ -42,7 +43,10 @@ macro_rules! functions {
         impl Driver {
             fn look_up(library: Library, version: i32) -> Result<Self, libloading::Error> {
                 // SAFETY: the signatures are those of cuda.h, and the library lives as long as the pointers.
-                unsafe { Ok(Self { version, $($name: *library.get(stringify!($name))?,)* _library: library }) }
+                unsafe {
+                    let describe = *library.get("cuGetErrorString")?;
+                    Ok(Self { version, describe, $($name: *library.get(stringify!($name))?,)* _library: library })
+                }
             }
 
             $(
@@ -61,7 +65,6 @@ macro_rules! functions {
 
 functions! {
     cuInit(flags: c_uint);
-    cuGetErrorString(code: u32, text: *mut *const c_char);
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, capacity: c_int, device: CUdevice);
@@ -152,9 +155,9 @@ impl Driver {
     #[cold]
     fn error(&self, call: &'static str, code: u32) -> GpuError {
         let mut text = ptr::null();
-        // SAFETY: the driver gives null or a static string. The raw pointer is called so that this cannot recurse.
+        // SAFETY: the driver gives null or a static string.
         let description = unsafe {
-            (self.cuGetErrorString)(code, &mut text);
+            (self.describe)(code, &mut text);
             if text.is_null() { "unknown error".into() } else { CStr::from_ptr(text).to_string_lossy().into_owned() }
         };
         GpuError::Driver { call, code, description }

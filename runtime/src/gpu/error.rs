@@ -88,7 +88,7 @@ pub enum GpuError {
         failures: Vec<(String, GpuError)>,
     },
     /// A call of the driver failed.
-    #[error("{call} failed with CUDA error {code}: {description}")]
+    #[error("{call} failed with CUDA error {code}: {description}{}", if *code == 2 { "; free some of the card's memory" } else { "" })]
     Driver {
         /// The driver's function.
         call: &'static str,

@@ -1,5 +1,4 @@
 //! The host side of the CUDA device: streams and memory, and the way from a grid's plans to a tuned launch.
-#![allow(dead_code)]
 
 mod cache;
 mod card;
@@ -7,17 +6,23 @@ mod digest;
 mod driver;
 mod error;
 mod executable;
+mod family;
 mod log;
 mod memory;
+mod module;
 mod nvrtc;
+mod runnable;
 mod settings;
 mod statistics;
 mod stream;
+mod tensor_map;
+mod tuner;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::GpuError;
-pub use executable::{Executable, History, Scratch};
+pub use executable::{Executable, Scratch};
+pub use family::History;
 pub use memory::Memory;
 pub use nvrtc::{Compiler, Cubin, add_nvrtc_folder};
 pub use settings::{Overrides, Settings, Tuning};

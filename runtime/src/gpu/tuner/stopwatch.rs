@@ -1,0 +1,99 @@
+//! Times launches on the card, with a cold L2 cache.
+
+use std::sync::{Arc, MutexGuard};
+
+use cudarc::driver::sys::CUevent_flags;
+
+use crate::gpu::module::{Module, Source};
+use crate::gpu::runnable::{Operands, Runnable, Step};
+use crate::gpu::stream::Event;
+use crate::gpu::{GpuError, Memory, Stream, lock};
+use crate::plan::{Fragment, Kernel, Target};
+
+/// The evictions that start a round. They put the host far enough ahead that the card never waits for it.
+const HEAD_START: usize = 4;
+
+/// The kernel that empties the cache, and its source.
+pub(super) fn evictor(target: &Target) -> (Kernel, Source) {
+    let kernel = Kernel {
+        name: "gk_evict".into(),
+        source: vec![Fragment::Text(include_str!("evict.cu").into())],
+        blocks: 4 * target.multiprocessors,
+        threads: 512,
+        cluster: 1,
+        shared_bytes: 0,
+        maps: Vec::new(),
+    };
+    let source = Source::new(&kernel, |_| false);
+    (kernel, source)
+}
+
+/// The sole right, in this process, to time launches on a card, with the memory that this takes.
+pub(super) struct Stopwatch<'a> {
+    stream: &'a Stream,
+    operands: Operands<'a>,
+    evict: Step,
+    filler: Memory,
+    _scratch: Memory,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl<'a> Stopwatch<'a> {
+    /// `evict` is the module of [`evictor`]. The stream must not be capturing.
+    pub fn new(
+        stream: &'a Stream,
+        operands: Operands<'a>,
+        scratch_bytes: usize,
+        evict: Arc<Module>,
+    ) -> Result<Self, GpuError> {
+        let card = stream.card;
+        // An error in the caller's earlier work must not be blamed on a plan.
+        stream.synchronize()?;
+        let _turn = lock(&card.timing);
+        let evict = Step::new(card, &evictor(&card.target).0, evict, &[], false, operands)?;
+        let filler = stream.allocate_briefly((3 * card.l2_bytes).max(32 << 20).next_multiple_of(16))?;
+        let _scratch = stream.allocate_briefly(scratch_bytes)?;
+        Ok(Self {
+            stream,
+            operands: Operands { scratch: _scratch.address(), ..operands },
+            evict,
+            filler,
+            _scratch,
+            _turn,
+        })
+    }
+
+    /// Runs a plan once and waits for it.
+    ///
+    /// # Safety
+    /// The stopwatch's operands and scratch memory must suit the plan.
+    pub unsafe fn warm_up(&self, plan: &Runnable) -> Result<(), GpuError> {
+        // SAFETY: the caller vouches for this.
+        unsafe { plan.launch(self.stream, self.operands)? };
+        self.stream.synchronize()
+    }
+
+    /// Runs each plan once, and gives the microseconds that it took.
+    ///
+    /// # Safety
+    /// As [`Self::warm_up`].
+    pub unsafe fn time<'p>(&self, plans: impl Iterator<Item = &'p Runnable>) -> Result<Vec<f64>, GpuError> {
+        let _current = self.stream.card.enter_relaxed()?;
+        let addresses = [self.filler.address(), self.filler.address() + self.filler.bytes()];
+        let filler = Operands { addresses: &addresses, offsets: &[0; 2], floats: &[], scratch: 0 };
+        // SAFETY: the kernel only reads between the two addresses.
+        let evict = || unsafe { self.evict.launch(self.stream, filler) };
+        let mark = || Event::record(self.stream, CUevent_flags::CU_EVENT_DEFAULT);
+        (0..HEAD_START).try_for_each(|_| evict())?;
+        let mut spans = Vec::new();
+        for plan in plans {
+            evict()?;
+            let start = mark()?;
+            // SAFETY: the caller vouches for this.
+            unsafe { plan.launch(self.stream, self.operands)? };
+            spans.push((start, mark()?));
+        }
+        self.stream.synchronize()?;
+        spans.iter().map(|(start, end)| end.since(start)).collect()
+    }
+}
