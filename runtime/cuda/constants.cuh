@@ -70,7 +70,12 @@ template <int SLOT, class E, int LIMIT = 0>
 struct Coord {
   using Extent = E;
   static constexpr int slot = SLOT;
-  static GK_FN bool is_real(const Point& p) { return LIMIT == 0 || p.at[SLOT] < LIMIT; }
+
+  static GK_FN bool set(Point& p, Index value) {
+    const bool real = LIMIT == 0 || value < LIMIT;
+    p.at[SLOT] = real ? value : 0;
+    return real;
+  }
 };
 
 // Coordinates, innermost first, that are counted as one and cut into `Count` tiles. EXACT says that none has a tail.
@@ -79,15 +84,15 @@ struct Run {
   using Count = C;
   static constexpr int tile = TILE, slot = First::slot;
 
-  // Sets the coordinates to their `flat`th point, and tells whether there is one.
+  // Sets the coordinates to their `flat`th point, and tells whether there is one. If not, they are still in range.
   static GK_FN bool place(Point& p, Index flat) {
+    const bool real = EXACT || flat < (First::Extent::get(p) * ... * Rest::Extent::get(p));
+    if (!real) flat = 0;
     if constexpr (sizeof...(Rest) == 0) {
-      p.at[slot] = flat;
-      return (EXACT || flat < First::Extent::get(p)) && First::is_real(p);
+      return First::set(p, flat) & real;
     } else {
       const Index outer = First::Extent::divide(p, flat);
-      p.at[slot] = flat - outer * First::Extent::get(p);
-      return Run<TILE, C, EXACT, Rest...>::place(p, outer) && First::is_real(p);
+      return First::set(p, flat - outer * First::Extent::get(p)) & Run<TILE, C, true, Rest...>::place(p, outer) & real;
     }
   }
 };

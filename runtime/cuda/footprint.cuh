@@ -19,9 +19,9 @@ struct Span {
 
 // The first span is cut into aligned packets of WIDTH elements, each wholly inside the tensor or wholly outside it.
 // `Position` gives the element that a point uses, from that point's distance.
-template <int SITE, int VIEW, class Offset, class Position, int WIDTH, class Line, class... Spans>
+template <int SITE, class Element, int BUFFER, class Offset, class Position, int WIDTH, class Line, class... Spans>
 struct Footprint {
-  using T = typename Tensor<VIEW>::Element;
+  using T = Element;
   static constexpr int site = SITE, LINE = Line::count, SIZE = (LINE * ... * Spans::count), width = WIDTH;
   Acc<T> values[SIZE];
 
@@ -33,7 +33,7 @@ struct Footprint {
     element /= LINE;
     ((Spans::add(p, element % Spans::count, origin, distance, inside), element /= Spans::count), ...);
     // Added apart, so that a known distance becomes part of the instruction.
-    return p.buffer<T>(VIEW) + Index(origin) + Index(distance);
+    return p.buffer<T>(BUFFER) + Index(origin) + Index(distance);
   }
 };
 

@@ -49,16 +49,19 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   // Runs one point of the stage NOW, with the results of those before it. After the LAST, it runs all that is left.
   template <int NOW, class How>
   struct Hook : AsWritten {
-    static constexpr bool STORES = NOW == LAST;
     template <int SCOPE>
     static constexpr bool takes = (false || ... || (Stages::scope == SCOPE));
     Results& results;
     int lane;
+    bool real;
 
     template <int SCOPE, class V, class At, class Body>
     GK_FN V reduce(At& at, const Body& term) {
       V& total = totals_of<SCOPE>(results)[lane];
-      if constexpr (SCOPE == NOW) total = How::combine(total, Inside<SCOPE>::call(at.point, term));
+      if constexpr (SCOPE == NOW) {
+        const V more = How::combine(total, Inside<SCOPE>::call(at.point, term));
+        if (real) total = more;
+      }
       if constexpr (SCOPE < NOW) return total;
       return V();
     }
@@ -66,7 +69,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
     template <int SCOPE, class At, class Body>
     GK_FN void each(At& at, const Body& body) {
       if constexpr (SCOPE == NOW) {
-        at.stores = true;
+        at.stores = real;
         Inside<SCOPE>::call(at.point, body);
         at.stores = false;
       }
@@ -80,13 +83,15 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   bool active;
   Results results;
 
+  // Points past an edge run too, to no effect, so that no branch comes between the loads.
   template <int NOW, class How, class Cache>
-  GK_FN void visit_lanes(Point point, Point distance, Cache& cache) {
+  GK_FN void visit_lanes(Point point, Point distance, Cache& cache, bool real_step) {
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
-      Hook<NOW, How> hook{{}, results, lane};
+      const bool real = Points::place(point, cursor, lane) || lane == 0;
+      Hook<NOW, How> hook{{}, results, lane, real_step && (real || !same<How, void>)};
       Points::distance(distance, lane);
-      if (Points::place(point, cursor, lane)) visit<Grid>(point, distance, cache, hook);
+      visit<Grid>(point, distance, cache, hook, real && NOW == LAST);
     }
   }
 
@@ -102,7 +107,8 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
     for (int i = 0; i < Steps::SIZE; i++) {
       Point point = origin, distance = Point::zero(*origin.args);
       Steps::distance(distance, i);
-      if (Steps::place(point, at, i)) visit_lanes<S::scope, typename S::How>(point, distance, cache);
+      const bool real = Steps::place(point, at, i) || i == 0;
+      visit_lanes<S::scope, typename S::How>(point, distance, cache, real);
     }
     cache.flush(start);
   }
@@ -207,7 +213,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
     if (Plan::ROLE == Role::PART || !active || rank != 0) return;
     typename Plan::Cache cache;
     cache.fetch(origin);
-    visit_lanes<LAST, void>(origin, Point::zero(args), cache);
+    visit_lanes<LAST, void>(origin, Point::zero(args), cache, true);
     cache.flush(origin);
   }
 };

@@ -21,7 +21,7 @@ template <class Extents, class... Shifts>
 struct Probe;
 template <int... SLOTS, int... SCOPES, class... Shifts>
 struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> {
-  static constexpr bool PROBES = true, STORES = false;
+  static constexpr bool PROBES = true;
   template <int SCOPE>
   static constexpr bool takes = true;
   Point& found;
@@ -33,7 +33,7 @@ struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> {
     if constexpr (sizeof...(SLOTS) + sizeof...(Shifts) > 0) {
       Probe probe{p, p};
       Cache<> none;
-      visit<Grid>(probe.origin, probe.origin, none, probe);
+      visit<Grid>(probe.origin, probe.origin, none, probe, false);
     }
   }
 

@@ -31,7 +31,6 @@ struct Zero {};
 // How a schedule takes over parts of a body. This base takes none, so everything runs as written.
 struct AsWritten {
   static constexpr bool PROBES = false;  // Only note subscripts: touch no memory, and pass every mask.
-  static constexpr bool STORES = true;
   template <int SCOPE>
   static constexpr bool takes = false;
 };
@@ -44,7 +43,7 @@ struct Visit {
   Point point, distance;
   Cache& cache;
   Hook& hook;
-  bool stores = Hook::STORES;
+  bool stores;
 };
 
 template <class Item>
@@ -135,10 +134,10 @@ GK_FN Grid with_captures(const Point& p, List<Integers...>, List<Floats...>) {
 #endif
 }
 
-// Runs a grid's body at one point.
+// Runs a grid's body at one point. Its stores take effect only if `stores` is set.
 template <class Grid, class Cache, class Hook>
-GK_FN void visit(const Point& point, const Point& distance, Cache& cache, Hook& hook) {
-  Visit<Cache, Hook> at{point, distance, cache, hook};
+GK_FN void visit(const Point& point, const Point& distance, Cache& cache, Hook& hook, bool stores) {
+  Visit<Cache, Hook> at{point, distance, cache, hook, stores};
   const Grid grid = with_captures<Grid>(point, Launch::Integers(), Launch::Floats());
   Inside<0>::call(point, [&](auto... coords) GK_INLINED { grid.run(at, coords...); });
 }

@@ -104,6 +104,11 @@ pub enum Binary {
 }
 
 impl Expr {
+    /// Whether this is a literal whose bits are all zero.
+    pub fn is_zero(&self) -> bool {
+        matches!(self.kind, ExprKind::Int(0) | ExprKind::Float(0))
+    }
+
     /// The expressions directly inside this one. A load's subscripts are in its [`crate::Access`].
     pub fn children(&self) -> Vec<&Expr> {
         match &self.kind {

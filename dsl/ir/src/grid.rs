@@ -140,6 +140,12 @@ impl Stmt {
         }
     }
 
+    /// Whether this is a loop, a reduction or a nested grid. Those are numbered from 1 in the order written, in both the
+    /// emitted CUDA and the plans for it.
+    pub fn is_scope(&self) -> bool {
+        matches!(self, Self::For(..) | Self::Grid(..) | Self::Reduce(..))
+    }
+
     /// The coordinates that this statement declares.
     pub fn coords(&self) -> &[Coord] {
         match self {

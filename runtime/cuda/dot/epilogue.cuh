@@ -11,7 +11,7 @@ struct Cell {
   Footprints cache;
 
   static GK_FN bool place(Point& p, u32 row, u32 column) {
-    return Plan::Rows::place_safely(p, row) & Plan::Columns::place_safely(p, column);
+    return Plan::Rows::place(p, row) & Plan::Columns::place(p, column);
   }
 
   GK_FN void fetch(Point p, u32 row, u32 column) {
@@ -19,16 +19,16 @@ struct Cell {
     cache.fetch(p);
   }
 
-  // With ALWAYS it runs past the edge too, on a point that exists, for a caller that will drop the result.
+  // With ALWAYS it stores past the edge too, for a caller that will drop the result.
   template <bool ALWAYS>
   GK_FN void run(Point p, u32 row, u32 column, const V* totals) {
-    if (!place(p, row, column) && !ALWAYS) return;
+    const bool real = place(p, row, column);
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
       Point point = p, distance = Point::zero(*p.args);
       point.at[Plan::LANE] += distance.at[Plan::LANE] = lane;
       Hook hook{{}, totals[lane]};
-      visit<Grid>(point, distance, cache, hook);
+      visit<Grid>(point, distance, cache, hook, real || ALWAYS);
     }
     cache.flush(p);
   }

@@ -69,8 +69,9 @@ struct Computed : Operand<T, Outer, false> {
       for (int i = 0; i < WIDTH; i++) {
         Hook hook = {};
         Cache<> none;
-        if (Steps::place(p, step, summed + i) && real) visit<Grid>(p, p, none, hook);
-        values[i] = hook.value;
+        const bool wanted = Steps::place(p, step, summed + i) & real;
+        visit<Grid>(p, p, none, hook, false);
+        values[i] = wanted ? hook.value : 0;
       }
       ptx::shared<Packet<T, WIDTH>>(to + this->offset(outer, summed)) = Packet<T, WIDTH>::of(values);
     }
@@ -78,7 +79,6 @@ struct Computed : Operand<T, Outer, false> {
 
  private:
   struct Hook : AsWritten {
-    static constexpr bool STORES = false;
     template <int S>
     static constexpr bool takes = S == SCOPE;
     Acc<T> value;

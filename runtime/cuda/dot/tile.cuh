@@ -22,18 +22,11 @@ struct Side {
   static constexpr int extent = EXTENT, CHUNK = Chunks::SIZE, CHUNKS = EXTENT / CHUNK;
 
   // Sets the coordinates to an element of the tile that `p` names, and tells whether that element exists.
+  // If not, they are still in range.
   static GK_FN bool place(Point& p, u32 element) {
     const Index chunk = p.at[SLOT] * CHUNKS + (CHUNKS > 1 ? element / CHUNK : 0);
-    const bool real = Chunks::place(p, Chunks::seek(p, chunk), CHUNKS > 1 ? element % CHUNK : element);
-    return real && (CHUNKS == 1 || Chunks::count(p) % CHUNKS == 0 || chunk < Chunks::count(p));
-  }
-
-  // Likewise, but falls back on the tile's first element, which always exists.
-  static GK_FN bool place_safely(Point& p, u32 element) {
-    Point trial = p;
-    const bool real = place(trial, element);
-    place(p, real ? element : 0);
-    return real;
+    const bool real = Chunks::count(p) % CHUNKS == 0 || chunk < Chunks::count(p);
+    return Chunks::place(p, Chunks::seek(p, real ? chunk : 0), CHUNKS > 1 ? element % CHUNK : element) & real;
   }
 };
 

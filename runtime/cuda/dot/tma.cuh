@@ -38,7 +38,7 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
 
   GK_FN void start(const Point& tile, u32) {
 #pragma unroll
-    for (int i = 0; i < Outer::CHUNKS; i++) Outer::place_safely(chunks[i] = tile, i * Outer::CHUNK);
+    for (int i = 0; i < Outer::CHUNKS; i++) Outer::place(chunks[i] = tile, i * Outer::CHUNK);
   }
 
   template <class Grid>

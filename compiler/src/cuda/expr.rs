@@ -1,0 +1,157 @@
+//! Expressions and types in C++.
+
+use gk_ir::{AccessId, Binary, Class, DType, Elem, Expr, ExprKind, Type, Unary, ViewId};
+
+use super::Emitter;
+
+/// How tightly a C++ expression binds.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Binds {
+    Choice,
+    Or,
+    And,
+    Comparison,
+    Sum,
+    Product,
+    Prefix,
+    Atom,
+}
+
+impl Emitter<'_> {
+    pub(super) fn expr(&self, expr: &Expr) -> String {
+        self.render(expr).0
+    }
+
+    /// A tensor and its subscripts, as arguments.
+    pub(super) fn place(&self, id: AccessId) -> String {
+        let access = &self.grid.accesses[id.0];
+        let subscripts = access.subscripts.iter().map(|subscript| format!(", {}", self.expr(subscript)));
+        format!("{}{}", self.names.view(access.view), subscripts.collect::<String>())
+    }
+
+    pub(super) fn type_of(&self, ty: &Type) -> String {
+        match ty {
+            Type::Index => "Index".into(),
+            Type::Pack(_) => "auto".into(),
+            Type::Value(Elem::Fixed(dtype)) => self.elem(&Elem::Fixed(dtype.acc())),
+            Type::Value(acc @ Elem::Acc(_)) => self.elem(acc),
+            Type::Value(elem) => format!("gk::Acc<{}>", self.elem(elem)),
+        }
+    }
+
+    fn elem(&self, elem: &Elem) -> String {
+        match elem {
+            Elem::Fixed(DType::Bool) => "bool".into(),
+            Elem::Fixed(dtype) => format!("gk::{dtype}"),
+            Elem::Param(id) => self.names.type_param(*id).into(),
+            Elem::Acc(inner) => format!("gk::Acc<{}>", self.elem(inner)),
+            Elem::Promote(a, b) => format!("gk::Promote<{}, {}>", self.elem(a), self.elem(b)),
+        }
+    }
+
+    fn is_float(&self, elem: &Elem) -> bool {
+        match elem {
+            Elem::Fixed(dtype) => dtype.is_float(),
+            Elem::Param(id) => self.op.types[id.0].class == Class::Float,
+            Elem::Acc(inner) => self.is_float(inner),
+            Elem::Promote(a, b) => self.is_float(a) || self.is_float(b),
+        }
+    }
+
+    /// Whether C++'s own `+`, `-` and `*` are right for a type. They are not for tensor integers, which wrap.
+    fn has_operators(&self, ty: &Type) -> bool {
+        !matches!(ty, Type::Value(elem) if !self.is_float(elem))
+    }
+
+    fn at_least(&self, binds: Binds, expr: &Expr) -> String {
+        let (text, own) = self.render(expr);
+        if own < binds { format!("({text})") } else { text }
+    }
+
+    fn render(&self, expr: &Expr) -> (String, Binds) {
+        let text = match &expr.kind {
+            ExprKind::Int(value) if expr.ty == Type::Index && i32::try_from(*value).is_ok() => {
+                return (value.to_string(), if *value < 0 { Binds::Prefix } else { Binds::Atom });
+            }
+            ExprKind::Int(value) if expr.ty == Type::BOOL => (*value != 0).to_string(),
+            ExprKind::Int(0) => format!("{}()", self.type_of(&expr.ty)),
+            ExprKind::Int(i64::MIN) => format!("{}({} - 1)", self.type_of(&expr.ty), i64::MIN + 1),
+            ExprKind::Int(value) => format!("{}({value})", self.type_of(&expr.ty)),
+            ExprKind::Float(bits) => format!("{}({})", self.type_of(&expr.ty), float(*bits)),
+            ExprKind::Var(var) => self.names.var(*var).into(),
+            ExprKind::Unary(Unary::Not, a) => return (format!("!{}", self.at_least(Binds::Prefix, a)), Binds::Prefix),
+            ExprKind::Unary(Unary::Neg, a) if self.has_operators(&a.ty) => {
+                return (format!("-{}", self.at_least(Binds::Atom, a)), Binds::Prefix);
+            }
+            ExprKind::Unary(Unary::IsNan, a) => format!("gk::is_nan({})", self.expr(a)),
+            ExprKind::Unary(op, a) => format!("gk::{}({})", format!("{op:?}").to_lowercase(), self.expr(a)),
+            ExprKind::Binary(op, a, b) => return self.binary(*op, a, b),
+            ExprKind::Select(condition, then, otherwise) => {
+                let (condition, then) = (self.at_least(Binds::Or, condition), self.at_least(Binds::Or, then));
+                return (format!("{condition} ? {then} : {}", self.expr(otherwise)), Binds::Choice);
+            }
+            ExprKind::Cast(a) => match &expr.ty {
+                Type::Value(elem) => format!("gk::as<{}>({})", self.elem(elem), self.expr(a)),
+                _ => format!("gk::as<Index>({})", self.expr(a)),
+            },
+            ExprKind::Present(tensor) => {
+                let view = self.grid.views.iter().position(|view| view.tensor == *tensor).unwrap_or_default();
+                format!("{}.present", self.names.view(ViewId(view)))
+            }
+            ExprKind::Load(id, None) => format!("gk::load<{}>(at, {})", id.0, self.place(*id)),
+            ExprKind::Load(id, Some(fallback)) => {
+                let fallback = if fallback.is_zero() { "gk::Zero()".into() } else { self.expr(fallback) };
+                format!("gk::load_or<{}>(at, {fallback}, {})", id.0, self.place(*id))
+            }
+            ExprKind::Volume(_) | ExprKind::TargetSm => unreachable!("the checker keeps host expressions out of grids"),
+        };
+        (text, Binds::Atom)
+    }
+
+    fn binary(&self, op: Binary, a: &Expr, b: &Expr) -> (String, Binds) {
+        let native = self.has_operators(&a.ty);
+        let (symbol, binds, right) = match op {
+            Binary::Add if native => ("+", Binds::Sum, Binds::Product),
+            Binary::Sub if native => ("-", Binds::Sum, Binds::Product),
+            Binary::Mul if native => ("*", Binds::Product, Binds::Prefix),
+            Binary::Div if native && a.ty != Type::Index => ("/", Binds::Product, Binds::Prefix),
+            Binary::Eq => ("==", Binds::Comparison, Binds::Sum),
+            Binary::Ne => ("!=", Binds::Comparison, Binds::Sum),
+            Binary::Lt => ("<", Binds::Comparison, Binds::Sum),
+            Binary::Le => ("<=", Binds::Comparison, Binds::Sum),
+            Binary::Gt => (">", Binds::Comparison, Binds::Sum),
+            Binary::Ge => (">=", Binds::Comparison, Binds::Sum),
+            Binary::And => ("&&", Binds::And, Binds::And),
+            Binary::Or => ("||", Binds::Or, Binds::Or),
+            _ => {
+                let name = if op == Binary::CeilDiv { "cdiv".into() } else { format!("{op:?}").to_lowercase() };
+                return (format!("gk::{name}({}, {})", self.expr(a), self.expr(b)), Binds::Atom);
+            }
+        };
+        let left = if a.ty == Type::Index && is_plain_int(a) && is_plain_int(b) {
+            format!("Index({})", self.expr(a))
+        } else {
+            self.at_least(if binds == Binds::Comparison { Binds::Sum } else { binds }, a)
+        };
+        (format!("{left} {symbol} {}", self.at_least(right, b)), binds)
+    }
+}
+
+/// Whether an index integer is made of literals alone, so that C++ would compute with it in 32 bits.
+fn is_plain_int(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Int(_) => true,
+        ExprKind::Unary(..) | ExprKind::Binary(..) => expr.children().into_iter().all(is_plain_int),
+        ExprKind::Select(_, then, otherwise) => is_plain_int(then) && is_plain_int(otherwise),
+        _ => false,
+    }
+}
+
+fn float(bits: u64) -> String {
+    match f64::from_bits(bits) {
+        f64::INFINITY => "gk::infinity()".into(),
+        f64::NEG_INFINITY => "-gk::infinity()".into(),
+        value if value.is_nan() => format!("gk::from_bits({bits:#x})"),
+        value => format!("{value:?}"),
+    }
+}
