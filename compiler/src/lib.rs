@@ -1,3 +1,82 @@
 //! Lowers gk's IR to CUDA source and Rust launchers.
+//!
+//! ```
+//! use gk_compiler::{Shipped, compile_text};
+//!
+//! let spec = "op double<T: float>(x: T[N]) -> y: T[N] { grid block i in N { y[i] = 2 * x[i]; } }";
+//! let compiled = compile_text("double.gk", spec, &Shipped::read())?;
+//! assert_eq!(compiled.ops[0].cuda.len(), 1);
+//! assert!(compiled.launchers()[0].contains("pub fn double(x: &Tensor) -> Result<Tensor>"));
+//! # Ok::<(), gk_compiler::Diagnostics>(())
+//! ```
+//!
+//! The loader says what `use` can reach. Under cargo, as in a macro or a test, that is [`Shipped`]. A program that is
+//! installed has no sources to read, and passes `Disk::with_library(gk_ops::SOURCES)`.
 
 pub mod cuda;
+mod launcher;
+mod shipped;
+#[cfg(feature = "snapshots")]
+#[doc(hidden)]
+pub mod snapshots;
+
+use std::path::{Path, PathBuf};
+
+pub use gk_dsl::{Diagnostics, Disk, Loader};
+use gk_ir::{GridId, Op};
+use launcher::Launchers;
+use proc_macro2::TokenStream;
+pub use shipped::Shipped;
+
+/// Some specs, compiled.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The specs' own ops in the order written, then the private ones that their gradients need.
+    pub ops: Vec<CompiledOp>,
+    /// The files that were given or read, but for those of the loader's library.
+    pub files: Vec<PathBuf>,
+}
+
+/// What the runtime needs of an op.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompiledOp {
+    /// Its IR.
+    pub op: Op,
+    /// The CUDA source of each of its grids.
+    pub cuda: Vec<String>,
+}
+
+/// Compiles spec files together. What they share appears once.
+pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
+    gk_dsl::compile_files(paths, loader).map(Compiled::from)
+}
+
+/// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
+pub fn compile_text(path: impl AsRef<Path>, text: &str, loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
+    gk_dsl::compile(path.as_ref(), text, loader).map(Compiled::from)
+}
+
+impl From<gk_dsl::Module> for Compiled {
+    fn from(module: gk_dsl::Module) -> Self {
+        let lower = |op: Op| {
+            let cuda = (0..op.grids.len()).map(|grid| cuda::emit(&op, GridId(grid))).collect();
+            CompiledOp { op, cuda }
+        };
+        Self { ops: module.ops.into_iter().map(lower).collect(), files: module.files }
+    }
+}
+
+impl Compiled {
+    /// The Rust source of each op's launchers, formatted, with the names `IR` and `CUDA` in place of those texts.
+    pub fn launchers(&self) -> Vec<String> {
+        Launchers::new(&self.ops).listings()
+    }
+
+    /// The items that `gk::ops!` expands to. Each of `sources` is an expression for a spec's name and text.
+    #[doc(hidden)]
+    pub fn expansion(&self, sources: Vec<TokenStream>) -> TokenStream {
+        Launchers::new(&self.ops).expansion(sources)
+    }
+}

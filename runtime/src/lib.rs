@@ -19,6 +19,7 @@ pub use cudarc;
 pub use device::Device;
 pub use error::{Error, Refusal, Result};
 pub use gk_ir::DType;
+pub use gk_macros::ops;
 pub use gpu::{GpuError, Statistics, Tuning, statistics};
 pub use grid::GridError;
 pub use half::{bf16, f16};

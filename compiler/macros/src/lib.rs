@@ -1,1 +1,63 @@
-//! The macro that compiles gk specs during a build.
+//! The macro that compiles gk specs during a build. Use it as `gk::ops!`.
+
+use std::env;
+use std::path::{self, Path, PathBuf};
+
+use gk_compiler::Shipped;
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::parse::Parser;
+use syn::punctuated::Punctuated;
+use syn::{LitStr, Token};
+
+/// Compiles spec files, and defines a launcher for each of their ops.
+///
+/// Paths are relative to the folder of the crate's `Cargo.toml`. Editing one of the files, or one that it `use`s,
+/// rebuilds the crate, and a mistake in one is a compile error.
+///
+/// An op called `scale` gets:
+///
+/// | Item | What it is |
+/// |---|---|
+/// | `scale(..)` | Checks the arguments, allocates the outputs and runs the op |
+/// | `scale::Options` | The parameters that have defaults, if any do, each set by a method of its name |
+/// | `scale::into(..)` | The same as `scale`, with outputs that the caller supplies as its first arguments |
+/// | `scale::backward(..)` | The gradients that a `scale::Wanted` asks for, if the op has a `grad` |
+///
+/// A name that Rust or the launcher has a use for, such as `type` or `options`, gains an underscore.
+#[proc_macro]
+pub fn ops(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+fn expand(input: TokenStream) -> syn::Result<TokenStream> {
+    let literals = Punctuated::<LitStr, Token![,]>::parse_terminated.parse2(input)?;
+    if literals.is_empty() {
+        return Err(syn::Error::new(Span::call_site(), r#"name at least one spec, as in `gk::ops!("scale.gk")`"#));
+    }
+    let folder = crate_folder();
+    let paths: Vec<_> = literals.iter().map(|literal| folder.join(literal.value())).collect();
+    let loader = Shipped::read();
+    let compiled = gk_compiler::compile_files(&paths, &loader).map_err(|diagnostics| {
+        // rustc puts its own "error: " first.
+        let text = diagnostics.to_string();
+        syn::Error::new(Span::call_site(), text.strip_prefix("error: ").unwrap_or(&text))
+    })?;
+    let files = compiled.files.iter().map(PathBuf::as_path).chain(loader.used());
+    Ok(compiled.expansion(files.map(source).collect::<syn::Result<_>>()?))
+}
+
+/// Relative to where rustc runs if it can be, so that errors cite specs as they cite Rust files.
+fn crate_folder() -> PathBuf {
+    let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
+    let relative = env::current_dir().ok().and_then(|here| folder.strip_prefix(here).ok().map(Path::to_owned));
+    relative.unwrap_or(folder)
+}
+
+/// A spec's name and its text. Including the text is also what makes cargo watch the file.
+fn source(path: &Path) -> syn::Result<TokenStream> {
+    let absolute = path::absolute(path).ok().and_then(|path| path.into_os_string().into_string().ok());
+    let absolute = absolute.ok_or_else(|| syn::Error::new(Span::call_site(), format!("{path:?} is not UTF-8")))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok(quote!((#name, include_str!(#absolute))))
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Dim, Elem, ExprKind, Op, ParamKind, Role, Tensor, TensorId, TypeId};
+use crate::{Dim, Elem, Expr, ExprKind, Op, ParamKind, Role, Tensor, TensorId, TypeId, VarId};
 
 /// What one input binds. In all else it must agree with what is bound.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,16 @@ impl Tensor {
     }
 }
 
+impl Dim {
+    /// The variable, if this is one.
+    pub fn var(&self) -> Option<VarId> {
+        match self {
+            Self::Size(Expr { kind: ExprKind::Var(var), .. }) => Some(*var),
+            _ => None,
+        }
+    }
+}
+
 impl Op {
     /// The inputs, the required ones first.
     pub fn signature(&self) -> Vec<Binder> {
@@ -29,8 +39,8 @@ impl Op {
         for param in &self.params {
             match &param.kind {
                 ParamKind::Tensor(tensor) => inputs.push(*tensor),
-                ParamKind::Scalar(var) | ParamKind::Axes(var, _) => vars.extend([var]),
-                ParamKind::Tuple(items) => vars.extend(items),
+                ParamKind::Scalar(var) | ParamKind::Axes(var, _) => vars.extend([*var]),
+                ParamKind::Tuple(items) => vars.extend(items.iter().copied()),
             }
         }
         inputs.sort_by_key(|input| self.tensors[input.0].is_optional());
@@ -40,7 +50,7 @@ impl Op {
             let binds_type = if let Elem::Param(ty) = elem { types.insert(ty).then_some(*ty) } else { None };
             let binds_dims = dims.iter().map(|dim| match dim {
                 Dim::Pack(pack) => packs.insert(pack),
-                Dim::Size(size) => matches!(&size.kind, ExprKind::Var(var) if vars.insert(var)),
+                Dim::Size(_) => dim.var().is_some_and(|var| vars.insert(var)),
             });
             binders.push(Binder { tensor, binds_type, binds_dims: binds_dims.collect() });
         }

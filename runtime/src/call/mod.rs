@@ -21,3 +21,10 @@ pub use prepare::Value;
 pub use prepared::{Fresh, GradArgument, Prepared, PreparedLaunch};
 pub use program::Program;
 pub use scalar::Scalar;
+
+/// All that a generated launcher names.
+pub mod prelude {
+    pub use super::{Arguments, Call, Check, Class, Declared, Launch, Program, Scalar};
+    pub use super::{axes_of, erf, int, maximum, minimum, volume};
+    pub use crate::{DType, Device, Result, Tensor};
+}

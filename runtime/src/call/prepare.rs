@@ -185,7 +185,7 @@ impl<'a> Evaluator<'a> {
             Dim::Pack(pack) => self.check.pack(tensor, sizes, &self.scope.packs[pack.0])?,
             Dim::Size(Expr { kind: ExprKind::Var(var), .. }) if binds => self.scope.vars[var.0] = Scalar::Int(sizes[0]),
             Dim::Size(size) => {
-                let declared = if let ExprKind::Var(var) = size.kind { Some(&*self.op.vars[var.0].name) } else { None };
+                let declared = dim.var().map(|var| &*self.op.vars[var.0].name);
                 self.check.size(tensor, sizes[0], declared, self.evaluate(size)?.integer())?;
             }
         }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
-use std::thread;
 
 use gk_ir::Op;
 use serde::Deserialize;
@@ -87,20 +86,13 @@ impl Loaded {
     }
 }
 
-/// The checker bounds how deep an op nests, but far beyond serde_json's own limit, and an unoptimised parser needs
-/// kilobytes of stack for each level. So it runs unlimited, on a stack of its own.
-fn parse(json: &str) -> Result<Op, String> {
-    let (version, ir) = json.split_once(' ').unwrap_or_default();
+fn parse(embedded: &str) -> Result<Op, String> {
+    let (version, json) = embedded.split_once(' ').unwrap_or_default();
     if version != env!("CARGO_PKG_VERSION") {
         return Err(format!("it is from version {version:?}"));
     }
-    let read = || {
-        let mut deserializer = serde_json::Deserializer::from_str(ir);
-        deserializer.disable_recursion_limit();
-        Op::deserialize(&mut deserializer).map_err(|error| error.to_string())
-    };
-    thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, read);
-        parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    // The checker bounds how deep an op nests, and what it accepts must never fail here.
+    deserializer.disable_recursion_limit();
+    Op::deserialize(&mut deserializer).map_err(|error| error.to_string())
 }
