@@ -1,10 +1,23 @@
 //! The gk language: spec text in, typed IR out.
+//!
+//! ```
+//! let spec = "op double<T: float>(x: T[N]) -> y: T[N] { grid block i in N { y[i] = 2 * x[i]; } }";
+//! let module = gk_dsl::compile("double.gk".as_ref(), spec, &gk_dsl::Disk::default())?;
+//! assert_eq!(module.ops[0].name, "double");
+//! # Ok::<(), gk_dsl::Diagnostics>(())
+//! ```
 
+mod check;
+mod diagnostic;
 mod limits;
 mod loader;
+mod program;
+mod source;
+mod syntax;
 
 use std::path::{Path, PathBuf};
 
+pub use diagnostic::{Diagnostic, Diagnostics};
 pub use loader::{Disk, Loader};
 
 /// Some specs, compiled.
@@ -18,14 +31,9 @@ pub struct Module {
     pub files: Vec<PathBuf>,
 }
 
-/// The mistakes in some specs. `Display` shows each with its place and an excerpt.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Diagnostics(String);
-
 /// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
-pub fn compile(path: &Path, _text: &str, _loader: &dyn Loader) -> Result<Module, Diagnostics> {
-    Err(Diagnostics(format!("{}: the checker is not written yet", path.display())))
+pub fn compile(path: &Path, text: &str, loader: &dyn Loader) -> Result<Module, Diagnostics> {
+    compile_texts(&[(path, text)], loader)
 }
 
 /// Compiles a spec on disk, with no library.
@@ -34,6 +42,14 @@ pub fn compile_file(path: impl AsRef<Path>) -> Result<Module, Diagnostics> {
 }
 
 /// Compiles several specs into one module. What they share appears once.
-pub fn compile_files(_paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<Module, Diagnostics> {
-    compile(Path::new(""), "", loader)
+pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<Module, Diagnostics> {
+    let paths = paths.iter().map(AsRef::as_ref);
+    let read = |path: &Path| loader.read(path).map_err(|why| Diagnostics::unreadable(path.into(), why));
+    let texts = paths.clone().map(read).collect::<Result<Vec<_>, _>>()?;
+    compile_texts(&paths.zip(texts.iter().map(String::as_str)).collect::<Vec<_>>(), loader)
+}
+
+fn compile_texts(specs: &[(&Path, &str)], loader: &dyn Loader) -> Result<Module, Diagnostics> {
+    let program = program::Program::load(specs, loader)?;
+    Ok(Module { ops: check::module(&program)?, files: program.paths() })
 }
