@@ -48,3 +48,20 @@ impl Loader for Shipped {
         Some(&spec.text)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shipped_spec_is_linked() {
+        let ops = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../ops")).unwrap();
+        let mut names: Vec<_> = ops.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.retain(|name| name.ends_with(".gk"));
+        let shipped = Shipped::read();
+        for name in &names {
+            assert!(shipped.library(name).is_some(), "run `ln -s ../../ops/{name} compiler/specs/`");
+        }
+        assert_eq!(shipped.used().count(), fs::read_dir(FOLDER).unwrap().count(), "a link has lost its spec");
+    }
+}

@@ -61,3 +61,38 @@ fn source(path: &Path) -> syn::Result<TokenStream> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     Ok(quote!((#name, include_str!(#absolute))))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expand_spec(folder: &Path, text: &str) -> syn::Result<String> {
+        let path = folder.join("spec.gk");
+        std::fs::write(&path, text).unwrap();
+        let path = path.to_str();
+        expand(quote!(#path)).map(|tokens| tokens.to_string())
+    }
+
+    #[test]
+    fn the_expansion_is_stable_and_watches_every_file_that_it_read() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("own.gk"), "fn twice(x) = 2 * x;").unwrap();
+        let spec = r#"use "own.gk"; use "window.gk";
+            op ones(n: int) -> y: f32[twice(n)] { grid block i in twice(n) { y[i] = 1; } }"#;
+        let expansion = expand_spec(folder.path(), spec).unwrap();
+        assert_eq!(expansion, expand_spec(folder.path(), spec).unwrap());
+        let watched: Vec<_> =
+            expansion.split("include_str").skip(1).filter_map(|rest| rest.split('"').nth(1)).collect();
+        let names: Vec<_> = watched.iter().filter_map(|path| Path::new(path).file_name()).collect();
+        assert_eq!(names, ["spec.gk", "own.gk", "window.gk"]);
+    }
+
+    #[test]
+    fn a_mistake_is_shown_with_its_place_and_its_line() {
+        let spec = "op ones(n: int) -> y: f32[n] {\n    grid block i in n { y[j] = 1; }\n}";
+        let error = expand_spec(tempfile::tempdir().unwrap().path(), spec).unwrap_err().to_string();
+        assert!(error.contains("spec.gk:2:27") && error.contains("{ y[j] = 1; }"), "{error}");
+        assert!(expand(quote!("missing.gk")).unwrap_err().to_string().contains("missing.gk"));
+        assert!(expand(quote!()).unwrap_err().to_string().contains("at least one spec"));
+    }
+}

@@ -10,11 +10,7 @@ use crate::call::Check;
 use crate::grid::Layout;
 use crate::{Device, Error, Result};
 
-mod copy {
-    pub fn into(_: &mut super::Tensor, _: &super::Tensor) -> crate::Result<()> {
-        Err(crate::Error::Program { reason: "the copy op is not built yet".into() })
-    }
-}
+crate::ops!("src/tensor/copy.gk");
 
 impl Tensor {
     /// Copies values, in row-major order, to a new tensor.
