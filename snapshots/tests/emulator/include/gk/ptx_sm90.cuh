@@ -1,0 +1,69 @@
+// Stands in for the device library's header of this name.
+#pragma once
+#include "gk/ptx.cuh"
+
+static_assert(__CUDA_ARCH__ == 900);
+
+namespace gk::ptx {
+
+using machine::barrier_arrive_after_copies;
+using machine::barrier_init;
+using machine::barrier_wait;
+using machine::elect;
+using machine::fence_async;
+using machine::prefetch_map;
+using machine::wgmma_begin;
+using machine::wgmma_commit;
+
+GK_FN void barrier_arrive(u32 barrier) { machine::barrier_arrive(barrier, 0); }
+GK_FN void barrier_expect(u32 barrier, int bytes) { machine::barrier_arrive(barrier, bytes); }
+
+template <int REGISTERS>
+GK_FN void shrink_registers() {
+  machine::set_registers(REGISTERS, false);
+}
+template <int REGISTERS>
+GK_FN void grow_registers() {
+  machine::set_registers(REGISTERS, true);
+}
+
+template <int RANK>
+GK_FN void load_box(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK]) {
+  static_assert(RANK >= 2 && RANK <= 5);
+  machine::load_box(to, map, barrier, RANK, c);
+}
+
+template <int RANK>
+GK_FN void load_window(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK], const u16 (&tap)[RANK - 2]) {
+  static_assert(RANK >= 3 && RANK <= 5);
+  machine::load_window(to, map, barrier, RANK, c, tap);
+}
+
+template <int RANK>
+GK_FN void store_box(const TensorMap* map, u32 from, const int (&c)[RANK]) {
+  static_assert(RANK >= 2 && RANK <= 5);
+  machine::store_box(map, from, RANK, c);
+}
+
+template <int PENDING>
+GK_FN void wait_for_stores() {
+  machine::wait_for_stores(PENDING);
+}
+
+template <int PENDING>
+GK_FN void wgmma_wait() {
+  machine::wgmma_wait(PENDING);
+}
+
+GK_FN void pin(f32&) {}
+
+template <class T, int COLUMNS, bool TRANSPOSE_A, bool TRANSPOSE_B>
+GK_FN void wgmma(f32 (&total)[COLUMNS / 2], u64 a, u64 b) {
+  static_assert(COLUMNS == GK_WGMMA_COLUMNS && COLUMNS % 16 == 0 && COLUMNS <= 256);
+  static_assert(is_half<T> || (same<T, f32> && !TRANSPOSE_A && !TRANSPOSE_B));
+  static constexpr machine::Form form{operand<T>, COLUMNS, TRANSPOSE_A, TRANSPOSE_B,
+                                      GK_WGMMA_SHAPE GK_WGMMA_TRANSPOSES};
+  machine::wgmma(form, total, a, b);
+}
+
+}  // namespace gk::ptx

@@ -1,0 +1,138 @@
+//! Runs the CUDA source of plans on the host, under AddressSanitizer, and compares the results with the CPU device's.
+//!
+//! `include/` stands in for the device library's PTX wrappers, and `runner/` is the card that they call. It needs `g++`.
+//!
+//! By default each launch in `cases.txt` runs its first plan, and others run until each word of a label has been seen.
+//! With any of these variables, and `-- --nocapture`, every plan that they admit runs and is listed:
+//!
+//! | Variable | Value |
+//! |---|---|
+//! | `GK_EMULATE` | `all`, or words that a case's name must contain |
+//! | `GK_EMULATE_CASE` | a line to run in place of `cases.txt` |
+//! | `GK_EMULATE_PLAN` | words that a plan's label must contain |
+//!
+//! Plans take turns to have their sizes compiled in or passed, unless `GK_EMULATE_SIZES` is `known`, `passed` or `both`.
+
+// Clippy does not count a test's helpers as tests.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod call;
+mod case;
+mod compare;
+mod faults;
+mod job;
+mod memory;
+mod specs;
+mod toolchain;
+
+use std::collections::HashSet;
+use std::env;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use gk::plan::Plan;
+
+use crate::call::Call;
+use crate::case::Case;
+use crate::job::Sizes;
+use crate::specs::Specs;
+
+/// One plan for one launch of a call.
+struct Trial<'a> {
+    call: &'a Call<'a>,
+    launch: usize,
+    plan: Plan,
+    is_first: bool,
+}
+
+impl Trial<'_> {
+    fn name(&self) -> String {
+        format!("{}, launch {}: {}", self.call.name, self.launch, self.plan.label)
+    }
+
+    /// The kinds of thing that its label names. Numbers are left out, so that tile sizes count as one.
+    fn features(&self) -> Vec<String> {
+        let words = self.plan.label.split([' ', ',']).map(|word| word.replace(|c: char| c.is_ascii_digit(), ""));
+        words.map(|word| format!("{} {word}", self.plan.schedule.name())).collect()
+    }
+}
+
+fn trials_of<'a>(call: &'a Call<'a>) -> impl Iterator<Item = Trial<'a>> {
+    call.plans().into_iter().enumerate().flat_map(move |(launch, plans)| {
+        plans.into_iter().enumerate().map(move |(rank, plan)| Trial { call, launch, plan, is_first: rank == 0 })
+    })
+}
+
+/// Each launch's first plan, and then whichever has the most features that none so far has.
+fn sample(trials: Vec<Trial<'_>>) -> Vec<Trial<'_>> {
+    let (mut chosen, mut rest): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| trial.is_first);
+    let mut seen: HashSet<_> = chosen.iter().flat_map(Trial::features).collect();
+    loop {
+        let news = rest.iter().map(|trial| trial.features().iter().filter(|feature| !seen.contains(*feature)).count());
+        let Some((best, 1..)) = news.enumerate().rev().max_by_key(|&(_, count)| count) else { return chosen };
+        seen.extend(rest[best].features());
+        chosen.push(rest.remove(best));
+    }
+}
+
+/// Whether `text` has each of the words in an environment variable.
+fn admits(variable: &str, text: &str) -> bool {
+    let words = env::var(variable).unwrap_or_default();
+    words == "all" || words.split_whitespace().all(|word| text.contains(word))
+}
+
+fn sizes_for(trial: &Trial<'_>) -> &'static [Sizes] {
+    // The turn follows from the name, so that a plan which failed among all fails alone too.
+    let turn = trial.name().bytes().map(usize::from).sum::<usize>() % 2;
+    let both = &[Sizes::Known, Sizes::Passed];
+    match env::var("GK_EMULATE_SIZES").ok().as_deref() {
+        None => &both[turn..=turn],
+        Some("known") => &both[..1],
+        Some("passed") => &both[1..],
+        Some("both") => both,
+        Some(other) => panic!("GK_EMULATE_SIZES is `{other}`, not `known`, `passed` or `both`"),
+    }
+}
+
+fn passes(trial: &Trial<'_>, sizes: Sizes) -> bool {
+    let start = Instant::now();
+    let outcome = trial.call.check(trial.launch, &trial.plan, sizes);
+    let line = format!("{:5.1} s  {} ({sizes:?})", start.elapsed().as_secs_f64(), trial.name());
+    match &outcome {
+        Ok(()) => println!("ok   {line}"),
+        Err(why) => println!("FAIL {line}\n    {}", why.trim_end().replace('\n', "\n    ")),
+    }
+    outcome.is_ok()
+}
+
+#[test]
+fn plans_agree_with_the_cpu_device() {
+    let specs = Specs::load();
+    let table = env::var("GK_EMULATE_CASE").unwrap_or_else(|_| include_str!("cases.txt").into());
+    let cases: Vec<_> =
+        table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Case::parse).collect();
+    let mut calls: Vec<_> = cases.iter().flat_map(|case| Call::all(case, &specs)).collect();
+    calls.retain(|call| admits("GK_EMULATE", &call.name));
+
+    let all = calls.iter().flat_map(trials_of).filter(|trial| admits("GK_EMULATE_PLAN", &trial.plan.label)).collect();
+    let is_wide = ["GK_EMULATE", "GK_EMULATE_CASE", "GK_EMULATE_PLAN"].iter().any(|name| env::var_os(name).is_some());
+    let trials = if is_wide { all } else { sample(all) };
+    let runs: Vec<_> =
+        trials.iter().flat_map(|trial| sizes_for(trial).iter().map(move |&sizes| (trial, sizes))).collect();
+    assert!(!runs.is_empty(), "no plan matches");
+    println!("running {} plans", runs.len());
+
+    let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(&(trial, sizes)) = runs.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    failed.fetch_add(usize::from(!passes(trial, sizes)), Ordering::Relaxed);
+                }
+            });
+        }
+    });
+    let failed = failed.into_inner();
+    assert!(failed == 0, "{failed} of {} plans failed", runs.len());
+}

@@ -1,0 +1,137 @@
+// Warpgroup multiplies. Each warp works out its own 16 rows when it waits for them.
+#include <string>
+
+#include "runner.h"
+
+namespace machine {
+namespace {
+
+struct Multiply {
+  const Form* form;
+  u64 a, b;
+};
+
+struct Multiplier {
+  InFlight<float*> totals;
+  bool fenced = false;
+  u64 due = 0;
+};
+
+std::vector<Multiplier> multipliers;
+// By warpgroup, the multiplies that its foremost thread has started. The others must start the same.
+std::vector<Multiply> multiplies[8];
+
+Multiplier& multiplier() {
+  multipliers.resize(launch.threads);
+  return multipliers[thread()];
+}
+
+// What a matrix descriptor says.
+struct Matrix {
+  u32 start, leading, stride;
+  bool transposed;
+
+  Matrix(u64 descriptor, bool transposed)
+      : start((descriptor & 0x3fff) << 4),
+        leading((descriptor >> 16 & 0x3fff) << 4),
+        stride((descriptor >> 32 & 0x3fff) << 4),
+        transposed(transposed) {
+    REQUIRE((descriptor & ~0x3fff3fff3fffull) == 1ull << 62,
+            "the descriptor %#llx has more than addresses and the 128-byte swizzle", descriptor);
+    REQUIRE(start % 128 + (transposed ? 128 : 32) <= 128, "a descriptor starts %u bytes into a line", start % 128);
+  }
+
+  // Visits the 16-byte units of some rows or columns, each with its first element's place: `outer`, and the `unit` of
+  // the sum or, if transposed, the element of the sum.
+  template <class Visit>
+  void for_each_unit(int first, int count, Visit visit) const {
+    for (int outer = first; outer < first + count; outer += transposed ? 8 : 1)
+      for (int k = 0; k < (transposed ? 16 : 2); k++) {
+        const u32 offset = transposed ? outer / 64 * leading + outer % 64 * 2 + k / 8 * stride + k % 8 * 128
+                                      : outer / 8 * stride + outer % 8 * 128 + k * 16;
+        visit(swizzle(start + offset), outer - first, k);
+      }
+  }
+
+  template <int COUNT>
+  void read(Operand type, int first, int count, float (&to)[16][COUNT]) const {
+    for_each_unit(first, count, [&](u32 address, int outer, int k) {
+      float values[8];
+      const int length = decode(type, shared_at(address, 16, 16), 4, values) - values;
+      for (int i = 0; i < length; i++) (transposed ? to[k][outer + i] : to[k * length + i][outer]) = values[i];
+    });
+  }
+};
+
+void expect_spelling(const Form& form) {
+  const std::string type = form.type == Operand::F16 ? "f16" : form.type == Operand::BF16 ? "bf16" : "tf32";
+  const bool half = form.type != Operand::TF32;
+  std::string wanted = "m64n" + std::to_string(form.columns) + (half ? "k16" : "k8") + ".f32." + type + "." + type;
+  if (half) wanted += "," + std::to_string(form.transpose_a) + "," + std::to_string(form.transpose_b);
+  std::string found = form.spelling;
+  found.erase(std::remove(found.begin(), found.end(), ' '), found.end());
+  REQUIRE(found == wanted, "the macros spell wgmma as %s, but it is used as %s", found.c_str(), wanted.c_str());
+}
+
+void finish_multiply(const Multiply& multiply, Multiplier* const* lanes) {
+  const Form& form = *multiply.form;
+  float a[16][16], b[16][256], sums[16][256];
+  Matrix(multiply.a, form.transpose_a).read(form.type, thread() % 128 / 32 * 16, 16, a);
+  Matrix(multiply.b, form.transpose_b).read(form.type, 0, form.columns, b);
+  for (int row = 0; row < 16; row++) {
+    std::fill_n(sums[row], form.columns, 0);
+    for (int k = 0; k < (form.type == Operand::TF32 ? 8 : 16); k++)
+      for (int column = 0; column < form.columns; column++) sums[row][column] += a[k][row] * b[k][column];
+  }
+  for (int lane = 0; lane < 32; lane++) {
+    float* total = lanes[lane]->totals.pop();
+    for (int i = 0; i < form.columns / 2; i++)
+      total[i] += sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
+  }
+}
+
+void finish_due(Multiplier* const* lanes) {
+  for (int lane = 0; lane < 32; lane++)
+    REQUIRE(lanes[lane]->due == lanes[0]->due, "the lanes of a warp wait for different multiplies");
+  while (lanes[0]->totals.finished < lanes[0]->due)
+    finish_multiply(multiplies[thread() / 128][lanes[0]->totals.finished], lanes);
+}
+
+}  // namespace
+
+void wgmma_begin() { multiplier().fenced = true; }
+
+void wgmma(const Form& form, float* total, u64 a, u64 b) {
+  Multiplier& mine = multiplier();
+  REQUIRE(mine.fenced, "wgmma takes registers over with no wgmma_begin");
+  std::vector<Multiply>& log = multiplies[thread() / 128];
+  if (mine.totals.started() == log.size()) {
+    if (log.empty()) expect_spelling(form);
+    const auto check = [](u32 address, int, int) { expect_fenced(address, "wgmma"); };
+    Matrix(a, form.transpose_a).for_each_unit(0, 64, check);
+    Matrix(b, form.transpose_b).for_each_unit(0, form.columns, check);
+    log.push_back({&form, a, b});
+  }
+  const Multiply& logged = log[mine.totals.started()];
+  REQUIRE(logged.form == &form && logged.a == a && logged.b == b, "wgmma's operands differ across its warpgroup");
+  mine.totals.operations.push_back(total);
+}
+
+void wgmma_commit() { multiplier().totals.commit(); }
+
+void wgmma_wait(u32 pending) {
+  Multiplier& mine = multiplier();
+  mine.due = mine.totals.due(pending);
+  meet_warp<Multiplier, finish_due>("wgmma_wait", mine);
+  mine.fenced &= pending > 0;
+}
+
+void finish_multiplies() {
+  for (size_t i = 0; i < multipliers.size(); i++)
+    REQUIRE(multipliers[i].totals.finished == multiplies[i / 128].size(),
+            "thread %zu of block %u ends before its warpgroup's multiplies", i, block());
+  multipliers.clear();
+  for (auto& log : multiplies) log.clear();
+}
+
+}  // namespace machine
