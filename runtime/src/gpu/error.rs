@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use cudarc::driver::sys::CUresult;
+
 /// A failure of the CUDA driver, a card or NVRTC.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -13,7 +15,9 @@ pub enum GpuError {
         reason: String,
     },
     /// The driver predates CUDA 12.
-    #[error("the driver supports CUDA {}.{}, but gk needs 12.0 or later: update it", version / 1000, version % 1000 / 10)]
+    #[error(
+        "the driver supports CUDA {}.{}, but gk needs 12.0 or later: update it", version / 1000, version % 1000 / 10
+    )]
     OldDriver {
         /// The driver's CUDA version, such as 11080.
         version: i32,
@@ -88,7 +92,10 @@ pub enum GpuError {
         failures: Vec<(String, GpuError)>,
     },
     /// A call of the driver failed.
-    #[error("{call} failed with CUDA error {code}: {description}{}", if *code == 2 { "; free some of the card's memory" } else { "" })]
+    #[error(
+        "{call} failed with CUDA error {code}: {description}{}",
+        if *code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 { "; free some of the card's memory" } else { "" }
+    )]
     Driver {
         /// The driver's function.
         call: &'static str,

@@ -16,6 +16,9 @@ mod settings;
 mod statistics;
 mod stream;
 mod tensor_map;
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests;
 mod tuner;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

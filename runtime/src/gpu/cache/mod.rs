@@ -1,6 +1,7 @@
 //! The disk cache: a folder of checksummed files, each named by its key. No fault in it is ever an error.
 
 #[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests;
 
 use std::env;

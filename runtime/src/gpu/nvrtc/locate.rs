@@ -29,7 +29,7 @@ pub(super) fn locate() -> Result<PathBuf, GpuError> {
     if let Some(path) = variable("GK_NVRTC") {
         let file = if path.is_file() { Some(path.clone()) } else { search(&path, &majors) };
         return file
-            .ok_or_else(|| GpuError::BadNvrtc { path, reason: "GK_NVRTC names it, but no NVRTC is there".into() });
+            .ok_or_else(|| GpuError::BadNvrtc { path, reason: "it holds no NVRTC that suits the driver".into() });
     }
     let added = lock(&ADDED).clone();
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -16,7 +16,8 @@ use crate::gpu::{GpuError, lock};
 pub(super) type Built = HashMap<Digest, Result<Arc<Module>, GpuError>>;
 
 pub(super) fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Loads sources in order, each unless the time given with it has passed.

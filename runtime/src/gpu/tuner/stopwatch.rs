@@ -97,3 +97,19 @@ impl<'a> Stopwatch<'a> {
         spans.iter().map(|(start, end)| end.since(start)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::Compiler;
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn nvrtc_compiles_the_evictor_for_every_named_card() {
+        for (_, target) in Target::NAMED {
+            let (_, source) = evictor(target);
+            let cubin = Compiler::get().unwrap().compile(&source.name, &source.text, target).unwrap();
+            assert!(cubin.stack_bytes == 0 && !cubin.log.contains("warning"), "{}", cubin.log);
+        }
+    }
+}
