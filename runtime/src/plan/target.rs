@@ -33,6 +33,12 @@ impl Target {
         Self { sm, multiprocessors, shared_per_block, shared_per_multiprocessor }
     }
 
+    /// The memory bandwidth that the cost models assume. Only its ratio to their other rates matters, and that is
+    /// much the same from card to card.
+    pub(super) fn bytes_per_microsecond(&self) -> f64 {
+        21_500.0 * f64::from(self.multiprocessors)
+    }
+
     /// The architecture to give NVRTC.
     pub fn arch(&self) -> String {
         format!("sm_{}{}", self.sm, if self.sm == 90 { "a" } else { "" })

@@ -1,0 +1,108 @@
+//! The schedules for a grid whose work is one `dot`: fma, mma and wgmma. See `dot/tile.cuh`.
+//!
+//! An [`Arrangement`] says how the operands lie in memory and how coordinates become rows, columns and steps. The best
+//! few are each tried with every shape of tile.
+
+mod arrangement;
+mod config;
+mod cost;
+mod epilogue;
+mod loader;
+mod product;
+mod source;
+mod tma;
+
+use std::collections::HashSet;
+
+use gk_ir::DType;
+
+use super::problem::Problem;
+use super::{Candidates, MOST_PLANS, Preferences, Schedule};
+use arrangement::Arrangement;
+use config::{Config, Sides};
+use product::Product;
+
+/// How many arrangements are tried with every shape of tile.
+const ARRANGEMENTS: usize = 10;
+
+/// The schedules, fastest first.
+const SCHEDULES: [Schedule; 3] = [Schedule::Wgmma, Schedule::Mma, Schedule::Fma];
+
+/// Adds the plans of the fastest schedule that applies, or of the one that is asked for.
+pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candidates) {
+    let mut rule_out = |what: &str, why: &str| found.ruled_out.push((what.to_owned(), why.to_owned()));
+    let product = match Product::new(problem) {
+        Ok(product) => product,
+        Err(why) => return SCHEDULES.iter().for_each(|schedule| rule_out(schedule.name(), why)),
+    };
+    let obstacle = |schedule: Schedule| obstacle(schedule, product.dtype, problem.target.sm, preferences.tf32);
+    let forced = preferences.schedule.filter(|&schedule| obstacle(schedule).is_none());
+    let mut chosen = None;
+    for schedule in SCHEDULES {
+        match obstacle(schedule) {
+            Some(why) => rule_out(schedule.name(), why),
+            None if forced.is_some_and(|forced| forced != schedule) => {
+                rule_out(schedule.name(), "another schedule is asked for");
+            }
+            None => chosen = chosen.or(Some(schedule)),
+        }
+    }
+    let Some(schedule) = chosen else { return };
+
+    let arrangements = best_arrangements(problem, &product, schedule);
+    let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(problem, arrangement)).collect();
+    let mut configs: Vec<(f64, Config<'_>)> = Vec::new();
+    for sides in &sides {
+        configs.extend(Config::all(problem, sides).map(|config| (cost::estimate(problem, &config), config)));
+    }
+    let plans = varied(configs).into_iter().map(|(cost, config)| config.plan(problem, cost));
+    found.plans.extend(plans);
+    if schedule == Schedule::Wgmma {
+        found.ruled_out.extend(arrangements.first().into_iter().flat_map(|best| best.ruled_out(problem)));
+    }
+}
+
+/// Why a schedule cannot multiply this type on this card.
+fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<&'static str> {
+    match schedule {
+        Schedule::Point | Schedule::Fma => None,
+        _ if dtype == DType::F64 => Some("the operands are f64"),
+        _ if dtype == DType::F32 && !tf32 => {
+            Some("the operands are f32, or are computed in it, and TF32 is not allowed")
+        }
+        Schedule::Mma => (sm < 80).then_some("it needs sm_80 or later"),
+        Schedule::Wgmma => (sm != 90).then_some("it needs sm_90"),
+    }
+}
+
+fn best_arrangements<'p>(problem: &Problem<'_>, product: &'p Product, schedule: Schedule) -> Vec<Arrangement<'p>> {
+    let rate = |arrangement: Arrangement<'p>| {
+        let sides = Sides::sample(problem, &arrangement);
+        let rated = Config::all(problem, &sides).map(|config| (cost::estimate(problem, &config), config.family()));
+        let best = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some((best, arrangement))
+    };
+    let mut rated: Vec<_> = Arrangement::all(problem, product, schedule).into_iter().filter_map(rate).collect();
+    rated.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
+    let mut seen = HashSet::new();
+    rated.retain(|((_, family), _)| seen.insert(family.clone()));
+    rated.into_iter().take(ARRANGEMENTS).map(|(_, arrangement)| arrangement).collect()
+}
+
+/// The best configurations. Each one that is like some already taken counts as a little slower, so that the first few,
+/// which are all that quick tuning times, differ in the ways that the cost model is least sure of.
+fn varied(mut configs: Vec<(f64, Config<'_>)>) -> Vec<(f64, Config<'_>)> {
+    configs.sort_by(|a, b| a.0.total_cmp(&b.0));
+    configs.truncate(8 * MOST_PLANS);
+    let mut taken: Vec<(f64, Config<'_>)> = Vec::new();
+    let mut labels = HashSet::new();
+    while taken.len() < MOST_PLANS {
+        let Some(best) = (0..configs.len()).min_by(|&a, &b| configs[a].0.total_cmp(&configs[b].0)) else { break };
+        let (cost, config) = configs.swap_remove(best);
+        if labels.insert(config.label()) {
+            configs.iter_mut().for_each(|(cost, other)| *cost *= 1.0 + 0.015 * config.likeness(other));
+            taken.push((cost, config));
+        }
+    }
+    taken
+}

@@ -1,0 +1,150 @@
+//! Writes the kernels of a dot's plan.
+
+use gk_ir::DType;
+
+use super::arrangement::Arranged;
+use super::config::{Config, Side};
+use super::loader::Loader;
+use crate::plan::code::{Code, cpp};
+use crate::plan::problem::Problem;
+use crate::plan::repack::Repack;
+use crate::plan::source::Draft;
+use crate::plan::tiling::{Axis, Tiling};
+use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two};
+
+/// The spare slots that number a tile.
+const ROW: usize = 3;
+const COLUMN: usize = 4;
+const SPLIT: usize = 5;
+
+impl Config<'_> {
+    pub fn plan(&self, problem: &Problem<'_>, cost: f64) -> Plan {
+        let arrangement = self.sides.arrangement;
+        let mut repacks: Vec<_> = arrangement.operands.iter().flat_map(|operand| &operand.repack).collect();
+        // The smaller copy goes first, where its long, thin work is hidden by the other's.
+        repacks.sort_by_key(|repack| repack.bytes());
+        let mut kernels: Vec<_> = Repack::kernel(problem, &repacks).into_iter().collect();
+        kernels.push(self.main_kernel(problem));
+        kernels.extend((self.splits > 1).then(|| self.finish_kernel(problem)));
+        let (label, schedule) = (self.label(), arrangement.schedule);
+        Plan { label, schedule, cost, scratch_bytes: self.scratch_bytes() as usize, kernels }
+    }
+
+    /// The constants that say what the tiles are.
+    fn tiles_code(&self, problem: &Problem<'_>) -> Code {
+        let arrangement = self.sides.arrangement;
+        let [row, column, split] = [ROW, COLUMN, SPLIT].map(|which| problem.spare_slot(which));
+        // Tiles that run at the same time share the larger operand, and so read it from memory once.
+        let mut work = vec![Axis::new(column, self.columns.tiles), Axis::new(row, self.rows.tiles)];
+        if arrangement.operands[0].bytes < arrangement.operands[1].bytes {
+            work.reverse();
+        }
+        work.extend(arrangement.product.batch.iter().map(|&slot| problem.axis(slot)));
+        work.extend((self.splits > 1).then(|| Axis::new(split, self.splits)));
+        let name = format!("{}x{} {}", self.rows.extent, self.columns.extent, self.family());
+        let mut code = Code::default();
+        code.using("T", arrangement.product.dtype)
+            .using("Work", Tiling::untiled(work).named(&name))
+            .using("Probe", problem.probe(&[arrangement.product.scope]))
+            .using("Rows", cpp!("Side", self.rows.chunks.code(), self.rows.extent, row))
+            .using("Columns", cpp!("Side", self.columns.chunks.code(), self.columns.extent, column))
+            .using("Steps", arrangement.steps.code())
+            .using("Splits", if self.splits > 1 { Code::size("count of splits", self.splits) } else { Code::known(1) })
+            .constant("SCOPE", arrangement.product.scope)
+            .constant("SPLIT", split)
+            .constant("LANE", self.lane());
+        code
+    }
+
+    fn main_kernel(&self, problem: &Problem<'_>) -> Kernel {
+        let arrangement = self.sides.arrangement;
+        let (mut plan, mut maps) = (self.tiles_code(problem), Vec::new());
+        plan.using("Left", self.loader(self.rows, "Rows", &arrangement.operands[0], &mut maps))
+            .using("Right", self.loader(self.columns, "Columns", &arrangement.operands[1], &mut maps))
+            .using("Epilogue", self.epilogue(problem, &mut maps))
+            .constant("SLICES", self.slices())
+            .constant("GROUPS", self.crew.groups)
+            .constant("BANDS", self.crew.bands)
+            .constant("STAGES", self.stages);
+        let work = self.tiles().saturating_mul(self.splits);
+        let mut draft = Draft {
+            purpose: arrangement.schedule.name(),
+            header: "dot/pipeline",
+            entry: cpp!(
+                "run_pipeline",
+                "Grid",
+                "Plan",
+                if arrangement.schedule == Schedule::Mma { "Mma" } else { "Fma" }
+            ),
+            blocks: work,
+            threads: self.threads(),
+            resident: self.crew.resident,
+            shared_bytes: self.shared_bytes(),
+            maps,
+            ..Draft::default()
+        };
+        if self.is_wgmma() {
+            let (loader, group) = self.shared_registers().unwrap_or_default();
+            plan.using("Patches", arrangement.steps.tiled().next().map_or(Code::known(1), |run| run.count_code()))
+                .constant("PATCHES", self.patches)
+                .constant("TAKE_TURNS", self.crew.turns)
+                .constant("LOADER_REGISTERS", loader)
+                .constant("GROUP_REGISTERS", group);
+            draft.defines = self.wgmma_instruction();
+            (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
+            draft.blocks = work.min(i64::from(problem.target.multiprocessors) * self.crew.resident);
+        }
+        problem.kernel(Draft { plan, ..draft })
+    }
+
+    fn finish_kernel(&self, problem: &Problem<'_>) -> Kernel {
+        let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+        let team = if size == 4 { power_of_two(self.splits / 6).min(8) } else { 1 };
+        let mut plan = self.tiles_code(problem);
+        plan.using("Epilogue", self.epilogue(problem, &mut Vec::new()));
+        problem.kernel(Draft {
+            purpose: "finish",
+            header: "dot/epilogue",
+            plan,
+            entry: self.finish(problem, team),
+            blocks: self.partial_bytes() / self.splits / 16 * team / 128,
+            threads: 128,
+            resident: 1,
+            ..Draft::default()
+        })
+    }
+
+    /// One operand's loader. A tensor map that it needs is added to `maps`.
+    fn loader(&self, side: &Side, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
+        let (arrangement, threads) = (self.sides.arrangement, self.loading_threads());
+        let map = maps.len();
+        maps.extend(side.loader.copy().map(|copy| copy.map.clone()));
+        match (&side.loader, &operand.memory) {
+            (Loader::Halo(patch), _) => {
+                let (copy, taps) = (patch.copy.code(map), arrangement.steps.0.len() - 1);
+                cpp!("Halo", "T", outer, "Steps", copy, taps, patch.tap.known(), patch.lines, patch.group_lines)
+            }
+            (Loader::Box(copy) | Loader::Window(copy), _) => {
+                cpp!("Tma", "T", outer, "Steps", operand.transposed, copy.code(map))
+            }
+            (Loader::Gather(width), Some(memory)) => {
+                cpp!("Gather", "T", outer, "Steps", operand.transposed, threads, *width, false, memory.code())
+            }
+            _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope, operand.first),
+        }
+    }
+
+    /// The macros that spell out the module's one form of the wgmma instruction.
+    fn wgmma_instruction(&self) -> String {
+        let (arrangement, columns) = (self.sides.arrangement, self.columns.extent);
+        let [rows_transposed, columns_transposed] = [0, 1].map(|side| u8::from(arrangement.operands[side].transposed));
+        let (shape, transposes) = match arrangement.product.dtype {
+            DType::F32 => ("k8.f32.tf32.tf32".into(), String::new()),
+            dtype => (format!("k16.f32.{dtype}.{dtype}"), format!(", {rows_transposed}, {columns_transposed}")),
+        };
+        format!(
+            "#define GK_WGMMA_COLUMNS {columns}\n#define GK_WGMMA_SHAPE \"m64n{columns}{shape}\"\n\
+             #define GK_WGMMA_TRANSPOSES \"{transposes}\"\n"
+        )
+    }
+}

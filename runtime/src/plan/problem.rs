@@ -1,0 +1,350 @@
+//! A bound grid as the schedules see it: slots, scopes and sites.
+
+use std::collections::HashMap;
+
+use gk_ir::{AccessId, Binary, Coord, DType, Expr, ExprKind, Stmt, Type, VarId, ViewId};
+
+use super::linear::{Linear, Slot};
+use super::strided::{Dim, Strided};
+use super::tiling::Axis;
+use super::{Buffer, Target, product};
+use crate::grid::{Analysis, Bound, Condition};
+
+/// Sizes that index integers of 32 bits can hold, with room for a tile's tail.
+pub const NARROW: i64 = (1 << 31) - (1 << 20);
+
+pub struct Problem<'a> {
+    pub bound: &'a Bound<'a>,
+    pub analysis: &'a Analysis,
+    pub cuda: &'a str,
+    pub target: &'a Target,
+    pub slots: Vec<SlotInfo>,
+    /// The grid, then each loop, reduction and nested grid in the order written.
+    pub scopes: Vec<Scope<'a>>,
+    /// By access.
+    pub sites: Vec<Site>,
+    pub shifts: Vec<Shift>,
+    /// Whether index integers have 32 bits.
+    pub narrow: bool,
+    coordinates: HashMap<VarId, Slot>,
+    /// The value of each `let`.
+    lets: HashMap<VarId, &'a Expr>,
+}
+
+pub struct SlotInfo {
+    pub name: String,
+    pub range: (i64, i64),
+    /// Whether it is a coordinate that always has its whole range.
+    fixed: bool,
+    /// The slot that holds its extent, if it is a coordinate that does not.
+    given: Option<Slot>,
+    /// The coordinates that its extent, or as a shift its value, depends on.
+    pub depends_on: Vec<Slot>,
+}
+
+pub struct Scope<'a> {
+    /// `None` for the grid.
+    pub stmt: Option<&'a Stmt>,
+    /// Its coordinates, outermost first.
+    pub slots: Vec<Slot>,
+    /// Whether it is directly in the grid's body, and its extents can be found before that body runs.
+    pub at_top: bool,
+}
+
+#[derive(Clone)]
+pub struct Site {
+    pub view: ViewId,
+    pub is_store: bool,
+    pub condition: Condition,
+    /// The scopes around it, outermost first, without the grid.
+    pub scopes: Vec<usize>,
+    /// Its access map, if that is affine.
+    pub strided: Option<Strided>,
+}
+
+/// A slot for the part of a subscript that is not affine.
+pub struct Shift {
+    pub slot: Slot,
+    pub site: usize,
+    pub dimension: usize,
+    pub affine: Linear,
+}
+
+/// Where a statement is.
+#[derive(Clone, Default)]
+struct Place {
+    scopes: Vec<usize>,
+    conditional: bool,
+    /// Whether a `gk::Probe`, which passes masks but no other condition, can miss it.
+    hidden: bool,
+}
+
+impl<'a> Problem<'a> {
+    /// `None` if the grid has no points.
+    pub fn new(bound: &'a Bound<'a>, analysis: &'a Analysis, cuda: &'a str, target: &'a Target) -> Option<Self> {
+        let site = |(access, map): (&gk_ir::Access, &crate::grid::AccessMap)| Site {
+            view: access.view,
+            is_store: map.is_store,
+            condition: map.condition,
+            scopes: Vec::new(),
+            strided: None,
+        };
+        let mut problem = Self {
+            bound,
+            analysis,
+            cuda,
+            target,
+            slots: Vec::new(),
+            scopes: Vec::new(),
+            sites: bound.grid.accesses.iter().zip(&analysis.accesses).map(site).collect(),
+            shifts: Vec::new(),
+            narrow: analysis.narrow,
+            coordinates: HashMap::new(),
+            lets: HashMap::new(),
+        };
+        problem.add_scope(None, &bound.grid.coords().cloned().collect::<Vec<_>>(), false);
+        if problem.points(0) == 0 {
+            return None;
+        }
+        problem.add_statements(&bound.grid.body, &Place::default());
+        problem.narrow &= (0..problem.scopes.len()).all(|scope| problem.points(scope) < NARROW);
+        Some(problem)
+    }
+
+    fn add_slot(&mut self, name: String, range: (i64, i64), depends_on: &[VarId]) -> Slot {
+        let depends_on = self.slots_of(depends_on);
+        self.slots.push(SlotInfo { name, range, fixed: false, given: None, depends_on });
+        self.slots.len() - 1
+    }
+
+    fn add_scope(&mut self, stmt: Option<&'a Stmt>, coords: &[Coord], at_top: bool) {
+        let mut scope = Scope { stmt, slots: Vec::new(), at_top };
+        for coord in coords {
+            let name =
+                self.bound.op.vars.get(coord.var.0).map_or(format!("d{}", scope.slots.len()), |v| v.name.clone());
+            // A scope that never runs has no extents.
+            let extent = self.analysis.extents[coord.var.0].as_ref();
+            let (most, fixed) = extent.map_or((0, true), |extent| (extent.most, extent.fixed));
+            let slot = self.add_slot(name, (0, most - 1), extent.map_or(&[], |extent| &extent.depends_on));
+            self.slots[slot].fixed = fixed;
+            if !fixed {
+                self.slots[slot].given = Some(self.add_slot(String::new(), (0, most), &[]));
+                scope.at_top &= most < NARROW && coord.extent.as_ref().is_some_and(|e| self.reads_nothing(e));
+            }
+            self.coordinates.insert(coord.var, slot);
+            scope.slots.push(slot);
+        }
+        self.scopes.push(scope);
+    }
+
+    fn add_statements(&mut self, body: &'a [Stmt], place: &Place) {
+        for stmt in body {
+            let mut inner = place.clone();
+            if stmt.is_scope() {
+                inner.scopes.push(self.scopes.len());
+                self.add_scope(Some(stmt), stmt.coords(), place.scopes.is_empty() && !place.conditional);
+            }
+            stmt.coords().iter().flat_map(|coord| &coord.extent).for_each(|extent| self.add_expr(extent, place));
+            match stmt {
+                Stmt::Let(_, var, value) => {
+                    self.add_expr(value, place);
+                    if !self.bound.op.vars[var.0].mutable {
+                        self.lets.insert(*var, value);
+                    }
+                }
+                Stmt::Assign(_, _, value) => self.add_expr(value, place),
+                Stmt::Store(_, id, value) => {
+                    self.add_expr(value, place);
+                    self.add_site(*id, place);
+                }
+                Stmt::If(_, condition, then, otherwise) => {
+                    self.add_expr(condition, place);
+                    inner.conditional = true;
+                    inner.hidden |= !otherwise.is_empty();
+                    self.add_statements(then, &inner);
+                    self.add_statements(otherwise, &inner);
+                }
+                Stmt::For(_, _, body) | Stmt::Grid(_, _, body) => self.add_statements(body, &inner),
+                Stmt::Reduce(_, _, reduction) => {
+                    self.add_statements(&reduction.body, &inner);
+                    reduction.term.exprs().into_iter().for_each(|term| self.add_expr(term, &inner));
+                }
+            }
+        }
+    }
+
+    fn add_expr(&mut self, expr: &Expr, place: &Place) {
+        let lazy = match &expr.kind {
+            ExprKind::Load(id, _) => {
+                self.add_site(*id, place);
+                false
+            }
+            ExprKind::Select(condition, ..) => !matches!(condition.kind, ExprKind::Present(_)),
+            kind => matches!(kind, ExprKind::Binary(Binary::And | Binary::Or, ..)),
+        };
+        for (i, child) in expr.children().into_iter().enumerate() {
+            self.add_expr(child, &Place { hidden: place.hidden || lazy && i > 0, ..place.clone() });
+        }
+    }
+
+    fn add_site(&mut self, id: AccessId, place: &Place) {
+        let bound = self.bound;
+        bound.grid.accesses[id.0].subscripts.iter().for_each(|subscript| self.add_expr(subscript, place));
+        self.sites[id.0].scopes = place.scopes.clone();
+        self.sites[id.0].strided = self.strided(id, place.hidden);
+    }
+
+    fn strided(&mut self, id: AccessId, hidden: bool) -> Option<Strided> {
+        let (map, access) = (&self.analysis.accesses[id.0], &self.bound.grid.accesses[id.0]);
+        let layout = &self.bound.views[access.view.0].as_ref().filter(|_| map.condition != Condition::Never)?.layout;
+        let (mut dims, mut shifts) = (Vec::new(), Vec::new());
+        for (dimension, index) in map.indices.iter().enumerate() {
+            let affine = index.affine.as_ref()?;
+            let terms = affine.terms.iter().map(|&(var, coefficient)| (self.coordinates[&var], coefficient));
+            let mut linear = Linear { constant: affine.constant, terms: terms.collect() };
+            if let Some(shift) = &affine.shift {
+                if hidden || !self.reads_nothing(&access.subscripts[dimension]) {
+                    return None;
+                }
+                let slot = self.add_slot(String::new(), shift.range, &shift.depends_on);
+                shifts.push(Shift { slot, site: id.0, dimension, affine: linear.clone() });
+                linear.terms.push((slot, 1));
+            }
+            dims.push(Dim::new(layout.shape[dimension], layout.strides[dimension], linear, index.range?));
+        }
+        let (name, buffer) = (format!("access {}", id.0), Buffer::View(access.view));
+        let strided = Strided::new(name, buffer, layout.dtype, layout.misalignment.into(), dims)?;
+        self.shifts.extend(shifts);
+        Some(strided)
+    }
+
+    /// Whether an expression follows from coordinates and captures alone.
+    fn reads_nothing(&self, expr: &Expr) -> bool {
+        fn check(problem: &Problem<'_>, expr: &Expr, seen: &mut Vec<VarId>) -> bool {
+            match expr.kind {
+                ExprKind::Load(..) => false,
+                ExprKind::Var(var) if seen.contains(&var) => true,
+                ExprKind::Var(var) => {
+                    seen.push(var);
+                    let given = problem.coordinates.contains_key(&var) || problem.bound.grid.captures.contains(&var);
+                    given || problem.lets.get(&var).is_some_and(|value| check(problem, value, seen))
+                }
+                _ => expr.children().into_iter().all(|child| check(problem, child, seen)),
+            }
+        }
+        check(self, expr, &mut Vec::new())
+    }
+
+    /// The expression that a chain of `let`s names.
+    pub fn resolve<'e>(&'e self, mut expr: &'e Expr) -> &'e Expr {
+        while let ExprKind::Var(var) = expr.kind
+            && let Some(value) = self.lets.get(&var)
+        {
+            expr = value;
+        }
+        expr
+    }
+
+    /// The coordinates that an expression depends on.
+    pub fn dependencies(&self, expr: &Expr) -> Vec<Slot> {
+        let mut slots = Vec::new();
+        expr.walk(&mut |inner| match inner.kind {
+            ExprKind::Var(var) => {
+                slots.extend(self.coordinates.get(&var));
+                slots.extend(self.slots_of(&self.analysis.dependencies[var.0]));
+            }
+            ExprKind::Load(id, _) => {
+                slots.extend(self.bound.grid.accesses[id.0].subscripts.iter().flat_map(|e| self.dependencies(e)));
+            }
+            _ => {}
+        });
+        slots
+    }
+
+    pub fn slots_of(&self, vars: &[VarId]) -> Vec<Slot> {
+        vars.iter().filter_map(|var| self.coordinates.get(var).copied()).collect()
+    }
+
+    /// The type that a value is held in; `None` for an index integer.
+    pub fn dtype(&self, ty: &Type) -> Option<DType> {
+        match ty {
+            Type::Value(elem) => Some(elem.resolve(&self.bound.types).acc()),
+            _ => None,
+        }
+    }
+
+    /// A coordinate's greatest extent.
+    pub fn extent(&self, slot: Slot) -> i64 {
+        self.slots[slot].range.1 + 1
+    }
+
+    pub fn is_fixed(&self, slot: Slot) -> bool {
+        self.slots[slot].fixed
+    }
+
+    pub fn axis(&self, slot: Slot) -> Axis {
+        Axis { given: self.slots[slot].given, ..Axis::new(slot, self.extent(slot)) }
+    }
+
+    /// A scope's coordinates that are not always zero, innermost first.
+    pub fn moving(&self, scope: usize) -> Vec<Slot> {
+        let slots = self.scopes[scope].slots.iter().rev().copied();
+        slots.filter(|&slot| self.extent(slot) != 1 || !self.is_fixed(slot)).collect()
+    }
+
+    /// The most points that a scope has.
+    pub fn points(&self, scope: usize) -> i64 {
+        product(self.scopes[scope].slots.iter().map(|&slot| self.extent(slot)))
+    }
+
+    /// Whether a shift or an extent depends on this coordinate, so that no tile can span it.
+    pub fn steers(&self, slot: Slot) -> bool {
+        self.slots.iter().any(|info| info.depends_on.contains(&slot))
+    }
+
+    /// The sites that can run, with their numbers.
+    pub fn live_sites(&self) -> impl Iterator<Item = (usize, &Site)> {
+        self.sites.iter().enumerate().filter(|(_, site)| site.condition != Condition::Never)
+    }
+
+    /// Whether a store is the only one to its tensor, so that its order does not matter.
+    pub fn stores_alone(&self, store: &Site) -> bool {
+        self.live_sites().filter(|(_, site)| site.view == store.view).count() == 1
+    }
+
+    /// The bytes that a site moves to or from memory, if caches catch all its repeats.
+    pub fn bytes(&self, site: &Site) -> f64 {
+        let whole = |view: &crate::grid::BoundView| {
+            product(view.layout.shape.iter().copied()) as f64 * view.layout.dtype.size() as f64
+        };
+        site.strided.as_ref().map_or(self.bound.views[site.view.0].as_ref().map_or(0.0, whole), |s| s.bytes(self))
+    }
+
+    /// For each block that has a `by`, its coordinates and the sizes that it may have.
+    pub fn block_sizes(&self) -> Vec<(Vec<Slot>, Vec<i64>)> {
+        let (bound, sm) = (self.bound, self.target.sm);
+        let mut choices: Vec<Vec<(VarId, i64)>> = vec![Vec::new()];
+        for tune in &bound.grid.tunes {
+            let extended = |chosen: &Vec<_>| {
+                tune.choices.iter().map(|&value| [chosen, &[(tune.var, value)][..]].concat()).collect::<Vec<_>>()
+            };
+            choices = choices.iter().flat_map(extended).collect();
+        }
+        let conditions = || bound.grid.tunes.iter().flat_map(|tune| &tune.condition);
+        choices.retain(|chosen| conditions().all(|condition| bound.evaluate(condition, chosen, sm) == Some(1)));
+        let block = |axis: &gk_ir::Axis| {
+            let by = axis.by.as_ref()?;
+            let sizes: Vec<_> = choices.iter().filter_map(|c| bound.evaluate(by, c, sm)).filter(|&s| s > 0).collect();
+            let vars: Vec<_> = axis.coords.iter().map(|coord| coord.var).collect();
+            (!sizes.is_empty()).then(|| (self.slots_of(&vars), sizes))
+        };
+        bound.grid.axes.iter().filter_map(block).collect()
+    }
+}
+
+/// How many times slower to count a plan whose block has `size` points, when the spec asks for one of `wanted`.
+/// Sizes that the schedule cannot have thereby give way to the nearest that it can.
+pub fn size_penalty(size: i64, wanted: &[i64]) -> f64 {
+    let distances = wanted.iter().map(|&wanted| (size as f64 / wanted as f64).log2().abs());
+    1.0 + 8.0 * distances.reduce(f64::min).unwrap_or(0.0)
+}
