@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 /// Values by a key of words. When it is full, the value that has gone longest unused makes way.
 #[derive(Debug)]
-pub(super) struct Cache<T> {
+pub struct Cache<T> {
     capacity: usize,
     state: RwLock<State<T>>,
 }
@@ -22,10 +22,12 @@ struct State<T> {
 }
 
 impl<T> Cache<T> {
+    /// An empty cache that holds at most this many values.
     pub fn new(capacity: usize) -> Self {
         Self { capacity, state: RwLock::new(State { entries: HashMap::default(), clock: 0 }) }
     }
 
+    /// The value for a key.
     pub fn get(&self, key: &[i64]) -> Option<Arc<T>> {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         let (value, used) = state.entries.get(key)?;

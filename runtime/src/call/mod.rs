@@ -13,6 +13,7 @@ mod prepared;
 mod program;
 mod scalar;
 
+pub use cache::Cache;
 pub use check::{Check, axes_of};
 pub use gk_ir::Class;
 pub use launch::{Arguments, Call, Declared, Launch};

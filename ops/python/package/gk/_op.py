@@ -1,0 +1,120 @@
+"""An op as PyTorch meets it: autocast, then autograd, then the kernel, in the dispatcher or around it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
+
+from . import _native
+from ._autograd import function_for
+from ._fake import fake_outputs
+from ._spec import Spec
+
+AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+SCHEMA_TYPES = {
+    "tensor": "Tensor",
+    "int": "SymInt",
+    "float": "float",
+    "bool": "bool",
+    "tuple": "SymInt[]",
+    "axes": "int[]",
+}
+REGISTRY = torch.library.Library("gk", "FRAGMENT")
+
+
+class Op:
+    """Calls take one argument for each of the spec's parameters: `None` for a default, and tuples in full."""
+
+    via: "Op | None"
+    function: Any
+
+    def __init__(self, native: _native.Op, spec: Spec, name: str, autocast: Collection[str]) -> None:
+        """Registers the op as `torch.ops.gk.<name>`. Autocast applies to it on the given types of device."""
+        self.native, self.spec, self.autocast = native, spec, autocast
+        self.castable = [p.kind == "tensor" and "Fixed" not in spec.tensors[p.tensor]["elem"] for p in spec.params]
+        REGISTRY.define(name + schema(spec), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+        self.custom = getattr(torch.ops.gk, name).default
+        for key in ("CPU", "CUDA"):
+            REGISTRY.impl(name, self._kernel(native.run), key)
+        REGISTRY.impl(name, self._kernel(self._differentiate), "Autograd")
+        for device in autocast:
+            REGISTRY.impl(name, self._kernel(self._autocast), AUTOCAST_KEYS[device])
+        torch.library.register_fake(self.custom, self._kernel(lambda args: fake_outputs(spec, args)), lib=REGISTRY)
+
+    def link(self, library: Mapping[str, "Op"]) -> None:
+        """Finds the ops that the gradient names."""
+        self.via = library[self.spec.grad_via] if self.spec.grad_via else None
+        self.function = function_for(self, library)
+
+    def __call__(self, *args: Any) -> Any:
+        if is_compiling() or has_torch_function(args) or torch._C._is_tracing():
+            return self.custom(*args)
+        if self.autocast and torch._C._is_any_autocast_enabled():
+            args = self._cast(args)
+        return (
+            self._track(args, transformed=True)
+            if torch._C._are_functorch_transforms_active()
+            else self._differentiate(args)
+        )
+
+    def forward(self, *args: Any) -> Any:
+        """Runs the op with no record for autograd."""
+        result = self.native.direct(args)
+        if result is not None:
+            return result
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.custom(*args)
+
+    def _kernel(self, body: Callable[[tuple[Any, ...]], Any]) -> Callable[..., Any]:
+        """The dispatcher leaves out trailing arguments that have their defaults."""
+        count = len(self.spec.params)
+        return lambda *args: body(args + (None,) * (count - len(args)))
+
+    def _cast(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        def cast(x: Any) -> Any:
+            if not isinstance(x, Tensor) or not x.is_floating_point() or x.dtype == torch.float64:
+                return x
+            device = x.device.type
+            enabled = device in self.autocast and torch.is_autocast_enabled(device)
+            return x.to(torch.get_autocast_dtype(device)) if enabled else x
+
+        return tuple([cast(x) if castable else x for x, castable in zip(args, self.castable, strict=True)])
+
+    def _autocast(self, args: tuple[Any, ...]) -> Any:
+        args = self._cast(args)
+        with torch._C._DisableAutocast():
+            return self.custom(*args)
+
+    def _differentiate(self, args: tuple[Any, ...]) -> Any:
+        # A `Function` refuses a forward-mode tangent, which would otherwise be dropped.
+        if (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or has_tangent(args):
+            return self._track(args, transformed=False)
+        return self.forward(*args)
+
+    def _track(self, args: tuple[Any, ...], transformed: bool) -> Any:
+        if self.via:
+            outputs, count = self.via._track(args, transformed), len(self.spec.outputs)
+            return outputs if len(self.via.spec.outputs) == count else outputs[0] if count == 1 else outputs[:count]
+        # `Function.apply` is slow, and adds to its base class only what `torch.func` needs.
+        return (self.function if transformed else super(torch.autograd.Function, self.function)).apply(*args)  # type: ignore[union-attr]
+
+
+def has_tangent(args: Sequence[Any]) -> bool:
+    """Whether forward-mode differentiation follows any argument."""
+    return forward_ad._current_level >= 0 and any(
+        isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in args
+    )
+
+
+def schema(spec: Spec) -> str:
+    """The op's signature in the dispatcher's notation."""
+    params = [
+        f"{SCHEMA_TYPES[param.kind]}{'?' * param.optional} {param.name}{'=None' * (i >= spec.required)}"
+        for i, param in enumerate(spec.params)
+    ]
+    outputs = ", ".join(["Tensor"] * len(spec.outputs))
+    return f"({', '.join(params)}) -> {outputs if len(spec.outputs) == 1 else f'({outputs})'}"

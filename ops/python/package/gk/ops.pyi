@@ -1,0 +1,201 @@
+# Generated from the specs by `python -m gk._stubs`.
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+from torch import Tensor
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int | Sequence[int] = 1,
+    padding_end: int | Sequence[int] | None = None,
+) -> Tensor:
+    """1-D convolution, as `torch.nn.functional.conv1d`.
+
+    Args:
+        input: `[N, C, L]`. A batch of signals.
+        weight: `[K, Cg, R]`. One filter for each output channel, over the input channels of its group.
+        bias: `[K]`. Added to each output channel.
+        stride: The step between windows.
+        padding: Zeros before the signal.
+        dilation: The step between a window's taps.
+        groups: How many independent groups the channels form.
+        padding_end: Zeros after the signal.
+
+    Returns:
+        output: `[N, K, P]`.
+    """
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int | Sequence[int] = 1,
+    padding_end: int | Sequence[int] | None = None,
+) -> Tensor:
+    """2-D convolution, as `torch.nn.functional.conv2d`.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        weight: `[K, Cg, R, S]`. One filter for each output channel, over the input channels of its group.
+        bias: `[K]`. Added to each output channel.
+        stride: The step between windows.
+        padding: Zeros above and to the left of the image.
+        dilation: The step between a window's taps.
+        groups: How many independent groups the channels form.
+        padding_end: Zeros below and to the right of the image.
+
+    Returns:
+        output: `[N, K, P, Q]`.
+    """
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+) -> Tensor:
+    """1-D transposed convolution, as `torch.nn.functional.conv_transpose1d`.
+
+    Args:
+        input: `[N, C, L]`. A batch of signals.
+        weight: `[Cw, Kg, R]`. One filter for each input channel, over the output channels of its group.
+        bias: `[bias_K]`. Added to each output channel.
+        stride: How far apart neighbouring inputs land in the output.
+        padding: Positions cropped from each end of the output.
+        output_padding: Positions added back at the end of the output.
+        groups: How many independent groups the channels form.
+        dilation: The step between a filter's taps.
+
+    Returns:
+        output: `[N, K, M]`.
+    """
+
+def flip(
+    input: Tensor,
+    dims: int | Sequence[int],
+) -> Tensor:
+    """A copy with some dimensions reversed, as `torch.flip`.
+
+    Args:
+        input: `[..D]`. A tensor of any rank and type.
+        dims: The dimensions to reverse. Negative ones count from the end.
+
+    Returns:
+        output: `[..D]`.
+    """
+
+@overload
+def max_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: Literal[False] = False,
+) -> Tensor:
+    """The greatest value of each window, as `torch.nn.functional.max_pool2d`.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the image, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P, Q]`.
+    """
+
+@overload
+def max_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    *,
+    return_indices: Literal[True],
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window, as `torch.nn.functional.max_pool2d`.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the image, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P, Q]`.
+    """
+
+def max_pool2d_with_indices(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window and its place, `h * W + w`, as `torch.nn.functional.max_pool2d_with_indices`.
+
+    The first of equal values wins, and the last NaN beats all. A window wholly in the padding gives `-inf` and -1.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the image, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P, Q]`.
+        indices: `[N, C, P, Q]`.
+    """
+
+def mv(
+    input: Tensor,
+    vec: Tensor,
+) -> Tensor:
+    """The product of a matrix and a vector, as `torch.mv`.
+
+    Args:
+        input: `[M, N]`. The matrix.
+        vec: `[N]`. One value for each column.
+
+    Returns:
+        output: `[M]`.
+    """
+
+def outer(
+    input: Tensor,
+    vec2: Tensor,
+) -> Tensor:
+    """The outer product of two vectors, as `torch.outer`. Both are cast to their common type first.
+
+    Args:
+        input: `[M]`. One value for each row.
+        vec2: `[N]`. One value for each column.
+
+    Returns:
+        output: `[M, N]`.
+    """

@@ -1,0 +1,62 @@
+//! `gk._native`: compiles specs, and runs their ops on PyTorch's tensors.
+//!
+//! It reaches PyTorch through Python alone, so one build serves every release of both.
+
+mod arguments;
+mod describe;
+mod error;
+mod op;
+mod settings;
+mod torch;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::path::PathBuf;
+
+    use gk::call::Program;
+    use gk_compiler::{Compiled, CompiledOp, Diagnostics, Disk};
+    use pyo3::prelude::*;
+
+    use crate::error::catching;
+    #[pymodule_export]
+    use crate::error::{Error, SpecError};
+    #[pymodule_export]
+    use crate::op::Op;
+    #[pymodule_export]
+    use crate::settings::{add_nvrtc_folder, set_overrides, set_schedule, set_tuning, statistics};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+
+    /// The ops of `gk-ops`, private ones included.
+    #[pyfunction]
+    fn shipped() -> PyResult<Vec<Op>> {
+        catching(|| gk_ops::PROGRAMS.iter().map(|&program| Op::new(Box::new(program))).collect())
+    }
+
+    #[pyfunction]
+    fn compile_file(py: Python<'_>, path: PathBuf) -> PyResult<Vec<Op>> {
+        ops_of(py, |loader| gk_compiler::compile_files(&[path], loader))
+    }
+
+    #[pyfunction]
+    fn compile_text(py: Python<'_>, text: String) -> PyResult<Vec<Op>> {
+        ops_of(py, |loader| gk_compiler::compile_text("<text>", &text, loader))
+    }
+
+    fn ops_of(
+        py: Python<'_>,
+        compile: impl FnOnce(&Disk) -> Result<Compiled, Diagnostics> + Send,
+    ) -> PyResult<Vec<Op>> {
+        let load = |CompiledOp { op, cuda, .. }| Op::new(Box::new(Box::new(Program::new(op, cuda))));
+        let all = || {
+            let compiled = compile(&Disk::with_library(gk_ops::SOURCES));
+            compiled.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?.ops.into_iter().map(load).collect()
+        };
+        catching(|| py.detach(all))
+    }
+}

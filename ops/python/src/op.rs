@@ -1,0 +1,194 @@
+//! An op that Python can call.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use gk::call::{Cache, Prepared, Program};
+use gk::{DType, Device, GpuError};
+use gk_ir::{Class, Elem, ParamKind, TensorId};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::arguments::Arguments;
+use crate::describe::{describe, has_dot, is_convolution};
+use crate::error::{Error, catching, exception};
+use crate::torch::{Element, Torch};
+
+/// How many kinds of call an op remembers.
+const CALLS: usize = 1024;
+
+/// A shipped program, or one that is owned.
+type AnyProgram = Box<dyn Deref<Target = Program> + Send + Sync>;
+
+/// Each method that runs it takes a tuple with an argument for each parameter, and `None` for a default.
+#[pyclass(frozen, module = "gk._native")]
+pub struct Op {
+    program: AnyProgram,
+    has_dot: bool,
+    is_convolution: bool,
+    calls: Cache<Call>,
+}
+
+/// What calls with one key share.
+struct Call {
+    prepared: Prepared,
+    /// For each output, the arguments that allocate it.
+    outputs: Vec<Py<PyTuple>>,
+    /// Whether the result may depend on PyTorch's TF32 flags.
+    asks_tf32: bool,
+}
+
+#[pymethods]
+impl Op {
+    fn describe(&self) -> PyResult<String> {
+        catching(|| Ok(describe(self.ir()?)))
+    }
+
+    /// As `direct`, but also gives `None` if autocast or autograd may have a part in the call.
+    fn shortcut(&self, args: &Bound<'_, PyTuple>) -> PyResult<Option<Py<PyAny>>> {
+        let py = args.py();
+        let torch = Torch::get(py)?;
+        let busy = || Ok(torch.is_autocast_enabled(py)? || torch.may_differentiate(py, tensors(self.ir()?, args))?);
+        self.run_if_plain(torch, args, busy)
+    }
+
+    /// Runs a call that needs nothing of the dispatcher. Gives `None` for any other, even one that is a mistake.
+    fn direct(&self, args: &Bound<'_, PyTuple>) -> PyResult<Option<Py<PyAny>>> {
+        self.run_if_plain(Torch::get(args.py())?, args, || Ok(false))
+    }
+
+    /// The dispatcher's kernel.
+    fn run(&self, args: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        catching(|| {
+            let torch = Torch::get(args.py())?;
+            let arguments = Arguments::read(torch, self.ir()?, args)?;
+            self.launch(args.py(), torch, &*self.call(args.py(), torch, &arguments)?, &arguments)
+        })
+    }
+}
+
+impl Op {
+    pub fn new(program: AnyProgram) -> PyResult<Self> {
+        let op = program.op().map_err(exception)?;
+        Ok(Self { has_dot: has_dot(op), is_convolution: is_convolution(op), program, calls: Cache::new(CALLS) })
+    }
+
+    fn ir(&self) -> PyResult<&gk_ir::Op> {
+        self.program.op().map_err(exception)
+    }
+
+    fn run_if_plain(
+        &self,
+        torch: &'static Torch,
+        args: &Bound<'_, PyTuple>,
+        busy: impl FnOnce() -> PyResult<bool>,
+    ) -> PyResult<Option<Py<PyAny>>> {
+        let (py, op) = (args.py(), self.ir()?);
+        if !tensors(op, args).all(|tensor| torch.is_plain(&tensor)) || torch.is_intercepting(py)? || busy()? {
+            return Ok(None);
+        }
+        catching(|| {
+            let Ok(arguments) = Arguments::read(torch, op, args) else { return Ok(None) };
+            // PyTorch's wrappers, such as a functional tensor, look plain but have no address.
+            if arguments.inputs.iter().any(|input| input.lazy || input.address == 0) {
+                return Ok(None);
+            }
+            let Ok(call) = self.call(py, torch, &arguments) else { return Ok(None) };
+            self.launch(py, torch, &call, &arguments).map(Some)
+        })
+    }
+
+    fn call(&self, py: Python<'_>, torch: &'static Torch, arguments: &Arguments) -> PyResult<Arc<Call>> {
+        let key = arguments.key();
+        if let Some(call) = self.calls.get(&key) {
+            return Ok(call);
+        }
+        let op = self.ir()?;
+        let moved = moved_types(py, op, arguments)?;
+        let prepared = self.program.prepare(&arguments.values).map_err(exception)?;
+        let mut outputs = Vec::new();
+        for (&tensor, layout) in op.outputs.iter().zip(prepared.outputs()) {
+            let element = any_type(op, tensor).and_then(|ty| moved[ty]).unwrap_or(torch.element_of(layout.dtype));
+            let (shape, strides) = (PyTuple::new(py, &layout.shape)?, PyTuple::new(py, &layout.strides)?);
+            outputs.push((shape, strides, &element.object).into_pyobject(py)?.unbind());
+        }
+        let layouts = prepared.launches().iter().flat_map(|launch| launch.binding.layouts.iter().flatten());
+        let asks_tf32 = self.has_dot && layouts.into_iter().any(|layout| layout.dtype == DType::F32);
+        Ok(self.calls.insert(&key, Call { prepared, outputs, asks_tf32 }))
+    }
+
+    fn launch(&self, py: Python<'_>, torch: &'static Torch, call: &Call, arguments: &Arguments) -> PyResult<Py<PyAny>> {
+        let card = arguments.card;
+        let tf32 = call.asks_tf32 && card.is_some() && torch.allows_tf32(py, self.is_convolution)?;
+        torch.on(py, card, |device| {
+            let outputs = call.outputs.iter().map(|layout| torch.empty(card, layout.bind(py)));
+            let (outputs, addresses): (Vec<_>, Vec<_>) = outputs.collect::<PyResult<_>>()?;
+            // SAFETY: the arguments have the layouts that `call` was prepared for, and the outputs were made to match.
+            unsafe { run(py, torch, &device.with_tf32(tf32), &call.prepared, &arguments.addresses, &addresses)? };
+            Ok(match &outputs[..] {
+                [only] => only.clone().unbind(),
+                all => PyTuple::new(py, all)?.into_any().unbind(),
+            })
+        })
+    }
+}
+
+/// Runs a call without the GIL, and with scratch memory from PyTorch's allocator.
+///
+/// # Safety
+/// As [`Prepared::run`].
+unsafe fn run(
+    py: Python<'_>,
+    torch: &Torch,
+    device: &Device,
+    prepared: &Prepared,
+    inputs: &[usize],
+    outputs: &[usize],
+) -> PyResult<()> {
+    // These may go as soon as the work is queued: the allocator gives them only to later work on the same stream.
+    let (mut held, mut refusal) = (Vec::new(), None);
+    let mut scratch = |bytes: usize| {
+        let allocated = Python::attach(|py| {
+            let layout = ((bytes.max(1),), (1,), &torch.element_of(DType::U8).object).into_pyobject(py)?;
+            let (tensor, address) = torch.empty(device.ordinal(), &layout)?;
+            held.push(tensor.unbind());
+            Ok(address)
+        });
+        allocated.map_err(|error: PyErr| {
+            refusal = Some(error);
+            GpuError::OutOfMemory { ordinal: device.ordinal().unwrap_or(0), bytes }
+        })
+    };
+    // SAFETY: the caller's promise is the same.
+    let result = py.detach(|| unsafe { prepared.run(device, inputs, outputs, Some(&mut scratch)) });
+    result.map_err(|error| refusal.unwrap_or_else(|| exception(error)))
+}
+
+/// The arguments that are given for tensor parameters.
+fn tensors<'py>(op: &gk_ir::Op, args: &Bound<'py, PyTuple>) -> impl Iterator<Item = Bound<'py, PyAny>> {
+    let pairs = op.params.iter().zip(args.iter());
+    pairs.filter(|(param, arg)| matches!(param.kind, ParamKind::Tensor(_)) && !arg.is_none()).map(|(_, arg)| arg)
+}
+
+/// The position of a tensor's type parameter, if that takes `any` type.
+fn any_type(op: &gk_ir::Op, tensor: TensorId) -> Option<usize> {
+    match op.tensors[tensor.0].elem {
+        Elem::Param(ty) if op.types[ty.0].class == Class::Any => Some(ty.0),
+        _ => None,
+    }
+}
+
+/// PyTorch's type for each type parameter that takes `any`. The runtime sees only the size of an opaque one.
+fn moved_types(py: Python<'_>, op: &gk_ir::Op, arguments: &Arguments) -> PyResult<Vec<Option<&'static Element>>> {
+    let mut types = vec![None; op.types.len()];
+    for input in &arguments.inputs {
+        let (name, found) = (&op.tensors[input.tensor.0].name, input.element.object.bind(py));
+        let refuse = |why: String| Err(Error::new_err(format!("{}: `{name}` has type {found}, {why}", op.name)));
+        match any_type(op, input.tensor).map(|ty| *types[ty].get_or_insert(input.element)) {
+            None if input.element.opaque => return refuse("which gk can move but not compute with".into()),
+            Some(first) if !first.object.is(found) => return refuse(format!("but must have type {}", first.object)),
+            _ => {}
+        }
+    }
+    Ok(types)
+}

@@ -1,0 +1,63 @@
+//! The process's settings and counters.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gk::gpu::Overrides;
+use gk::{Device, Schedule, Tuning};
+use pyo3::prelude::*;
+
+use crate::error::exception;
+
+/// What Python has chosen. The rest comes from the environment.
+struct Chosen {
+    tuning: Option<Tuning>,
+    schedule: Option<Schedule>,
+}
+
+fn chosen() -> MutexGuard<'static, Chosen> {
+    static CHOSEN: Mutex<Chosen> = Mutex::new(Chosen { tuning: None, schedule: None });
+    CHOSEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The device under the chosen settings.
+pub fn apply(mut device: Device, deterministic: bool) -> Device {
+    let Chosen { tuning, schedule } = *chosen();
+    if let Some(tuning) = if deterministic { Some(Tuning::Off) } else { tuning } {
+        device = device.with_tuning(tuning);
+    }
+    if schedule.is_some() { device.with_schedule(schedule) } else { device }
+}
+
+#[pyfunction]
+pub fn set_tuning(level: Option<&str>) -> PyResult<()> {
+    chosen().tuning = level.map(str::parse).transpose().map_err(exception)?;
+    Ok(())
+}
+
+#[pyfunction]
+pub fn set_schedule(schedule: Option<&str>) -> PyResult<()> {
+    chosen().schedule = schedule.map(str::parse).transpose().map_err(exception)?;
+    Ok(())
+}
+
+/// Sets the switches for testing and profiling gk itself.
+#[pyfunction]
+#[pyo3(signature = (plan = None, pass_sizes = false, no_overlap = false))]
+pub fn set_overrides(plan: Option<String>, pass_sizes: bool, no_overlap: bool) {
+    Overrides { plan, pass_sizes, no_overlap }.set();
+}
+
+#[pyfunction]
+pub fn add_nvrtc_folder(folder: PathBuf) {
+    gk::gpu::add_nvrtc_folder(folder);
+}
+
+/// The fields of the package's `Statistics`.
+#[pyfunction]
+pub fn statistics() -> (u64, u64, u64, u64, BTreeMap<&'static str, u64>, BTreeMap<String, u64>) {
+    let gk::Statistics { compiles, cache_hits, tunings, failures, launches, labels, .. } = gk::statistics();
+    let launches = launches.into_iter().map(|(schedule, count)| (schedule.name(), count)).collect();
+    (compiles, cache_hits, tunings, failures, launches, labels)
+}

@@ -1,0 +1,53 @@
+"""A small call of each shipped op, and the means to compare it with PyTorch's."""
+
+from typing import NamedTuple
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import gk
+
+
+class Call(NamedTuple):
+    name: str
+    shapes: list
+    options: dict
+
+    def inputs(self, device="cpu", dtype=torch.float64, grad=True):
+        return [torch.randn(shape, dtype=dtype, device=device, requires_grad=grad) for shape in self.shapes]
+
+    def ours(self, *inputs):
+        return getattr(gk, self.name)(*inputs, **self.options)
+
+    def theirs(self, *inputs):
+        return getattr(F if hasattr(F, self.name) else torch, self.name)(*inputs, **self.options)
+
+
+CALLS = [
+    Call("conv1d", [(2, 4, 9), (6, 2, 3), (6,)], {"stride": 2, "padding": 1, "groups": 2}),
+    Call("conv2d", [(2, 3, 7, 6), (4, 3, 3, 2), (4,)], {"stride": (2, 1), "padding": (1, 1)}),
+    Call("conv_transpose1d", [(2, 4, 5), (4, 3, 4), (3,)], {"stride": 2, "padding": 1, "output_padding": 1}),
+    Call("max_pool2d", [(2, 3, 7, 6)], {"kernel_size": (3, 3), "stride": (2, 2), "padding": (1, 1), "ceil_mode": True}),
+    Call("max_pool2d_with_indices", [(2, 3, 7, 6)], {"kernel_size": (2, 2)}),
+    Call("outer", [(5,), (3,)], {}),
+    Call("mv", [(5, 3), (3,)], {}),
+    Call("flip", [(2, 3, 4)], {"dims": (0, -1)}),
+]
+each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+
+
+def first(outputs):
+    return outputs[0] if isinstance(outputs, tuple) else outputs
+
+
+def with_gradients(function, inputs):
+    """The outputs, and the gradients of the inputs that require one."""
+    outputs = function(*inputs)
+    y = first(outputs)
+    upstream = torch.arange(y.numel(), device=y.device).cos().reshape(y.shape).to(y.dtype)
+    return outputs, torch.autograd.grad(y, [x for x in inputs if x.requires_grad], upstream)
+
+
+def assert_same(ours, theirs, inputs, **tolerances):
+    torch.testing.assert_close(with_gradients(ours, inputs), with_gradients(theirs, inputs), **tolerances)

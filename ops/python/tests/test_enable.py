@@ -1,0 +1,130 @@
+import copy
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from calls import each_call, with_gradients
+from torch import nn
+from torch._dynamo.testing import EagerAndRecordGraphs
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import gk
+
+
+@each_call
+def test_pytorchs_functions_are_taken(call, device):
+    inputs = call.inputs(device)
+    with gk.enable(strict=True) as routing:
+        routed = with_gradients(call.theirs, inputs)
+    assert routing.taken == {call.name: 1}
+    assert_close(routed, with_gradients(call.ours, inputs), rtol=0, atol=0)
+
+
+def test_modules_and_methods_are_taken():
+    x = torch.randn(2, 3, 6, 6)
+    modules = [nn.Conv2d(3, 2, 3, padding="same"), nn.Conv2d(3, 2, 3, padding=1, padding_mode="reflect")]
+    modules += [nn.MaxPool2d(2), nn.MaxPool2d(2, return_indices=True)]
+    lines = [nn.Conv1d(3, 2, 3), nn.ConvTranspose1d(3, 2, 3, stride=2)]
+
+    def calls():
+        v = x[0, 0, 0]
+        methods = [x.flip(0, -1), x.flip(1), x.flip(dims=(2,)), v.outer(v), x[0, 0].mv(v), torch.max_pool2d(x, 2)]
+        return [module(x) for module in modules] + [module(x[..., 0]) for module in lines] + methods
+
+    with gk.enable(strict=True) as routing:
+        routed = calls()
+    assert_close(routed, calls())
+    once = dict.fromkeys(["conv1d", "conv_transpose1d", "max_pool2d_with_indices", "outer", "mv"], 1)
+    assert routing.taken == {"conv2d": 2, "max_pool2d": 2, "flip": 3, **once}
+
+
+def test_it_lasts_until_disabled():
+    x = torch.randn(3)
+    routing = gk.enable()
+    x.flip(0)
+    routing.disable()
+    x.flip(0)
+    assert routing.taken == {"flip": 1}
+
+
+def test_each_kind_of_call_left_to_pytorch_warns_once():
+    m, v = torch.ones(2, 2, dtype=torch.complex64), torch.ones(2)
+    with warnings.catch_warnings(record=True) as caught, gk.enable() as routing:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert torch.mv(m, m[0]).tolist() == [2, 2]
+            torch.outer(v, v, out=torch.empty(2, 2))
+            torch.mv(torch.eye(2).to_sparse(), v)
+    kinds = ["mv of type torch.complex64", "outer with `out=`", "mv of layout torch.sparse_coo"]
+    assert (routing.left, routing.taken) == (dict.fromkeys(kinds, 2), {})
+    assert [str(w.message) for w in caught] == [f"gk does not run {kind}, so PyTorch does" for kind in kinds]
+
+
+def test_strict_raises_instead():
+    m = torch.ones(2, 2, dtype=torch.complex64)
+    with gk.enable(strict=True), pytest.raises(gk.Error, match=r"mv of type torch\.complex64"):
+        torch.mv(m, m[0])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_repeats_the_calls_in_gk(reentrant, device):
+    model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.Tanh()).to(device).requires_grad_(False)
+    x = torch.randn(2, 2, 6, 6, device=device, requires_grad=True)
+    with gk.enable() as routing:
+        checkpoint(model, x, use_reentrant=reentrant).sum().backward()
+    assert routing.taken == {"conv2d": 2, "max_pool2d": 2}
+    assert_close(x.grad, torch.autograd.grad(model(x).sum(), x)[0])
+
+
+def test_torch_compile_traces_the_routed_calls():
+    model, x, backend = (
+        nn.Sequential(nn.Conv2d(2, 3, 3), nn.MaxPool2d(2)),
+        torch.randn(2, 2, 6, 6),
+        EagerAndRecordGraphs(),
+    )
+    with gk.enable(strict=True):
+        y = torch.compile(model, fullgraph=True, backend=backend)(x)
+    targets = [node.target for node in backend.graphs[0].graph.nodes]
+    assert gk.conv2d.op in targets and gk.max_pool2d.op in targets
+    assert_close(y, model(x))
+
+
+def training_step(model, images, labels):
+    """Each image's loss, and every gradient as one vector."""
+    with torch.autocast("cuda", torch.bfloat16, enabled=images.is_contiguous(memory_format=torch.channels_last)):
+        losses = F.cross_entropy(model(images), labels, reduction="none")
+    gradients = torch.autograd.grad(losses.mean(), list(model.parameters()))
+    return losses.detach().double(), torch.cat([gradient.flatten() for gradient in gradients]).double()
+
+
+def test_resnet50_is_taken_whole():
+    model, images = torchvision.models.resnet50().eval(), torch.randn(1, 3, 32, 32)
+    with torch.no_grad():
+        with gk.enable(strict=True) as routing:
+            logits = model(images)
+        assert_close(logits, model(images), rtol=1e-3, atol=1e-3)
+    assert routing.taken == {"conv2d": 53, "max_pool2d": 1}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["float32", "tf32", "autocast"])
+def test_resnet50_trains_as_accurately_as_pytorch(precision):
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    model = torchvision.models.resnet50().cuda()
+    images, labels = torch.randn(32, 3, 224, 224, device="cuda"), torch.randint(1000, (32,), device="cuda")
+    exact = training_step(copy.deepcopy(model).double(), images.double(), labels)
+    if precision == "autocast":
+        model, images = model.to(memory_format=torch.channels_last), images.to(memory_format=torch.channels_last)
+    theirs = training_step(model, images, labels)
+    with gk.enable(strict=True) as routing:
+        ours = training_step(model, images, labels)
+    assert routing.taken == {"conv2d": 53, "max_pool2d": 1}
+    errors = [
+        [float((x - truth).norm() / truth.norm()) for x in pair]
+        for truth, *pair in zip(exact, ours, theirs, strict=True)
+    ]
+    print(f"{precision}: [gk, PyTorch] errors of the losses {errors[0]}, and of the gradients {errors[1]}")
+    assert all(our_error <= 2 * their_error for our_error, their_error in errors)

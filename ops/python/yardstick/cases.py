@@ -1,0 +1,272 @@
+"""The calls that conformance.py tries: fixed edge cases, calls that must be refused, and random ones."""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+NAN, INF = float("nan"), float("inf")
+FLOATS = ["float32", "float16", "bfloat16", "float64"]
+OTHERS = ["int64", "int32", "int16", "int8", "uint8", "bool"]
+LAYOUTS = ["dense", "dense", "channels_last", "channels_last", "permuted", "offset", "stepped", "broadcast"]
+
+Shape = tuple[int, ...]
+
+
+@dataclass
+class Operand:
+    shape: Shape
+    layout: str = "dense"
+    # Or "wide" (large), "ties" (few distinct), "special" (NaN and inf too), or a flat list.
+    values: str | list[float] = "normal"
+    dtype: str | None = None  # the case's dtype unless set
+
+    def finite(self) -> bool:
+        return self.values != "special" if isinstance(self.values, str) else all(map(math.isfinite, self.values))
+
+
+@dataclass
+class Case:
+    op: str
+    operands: list[Operand]
+    options: dict[str, Any] = field(default_factory=dict)
+    dtype: str = "float32"
+    upstream: str = "dense"  # layout of the gradient that flows in
+    refusal: str | None = None  # the call must raise, and its message must match this pattern
+    aligned: bool = False  # a 16-bit layer that the tensor-core schedules must be able to run
+
+
+MakeOperand = Callable[..., Operand]
+Call = tuple[str, list[Operand], dict[str, Any]]
+
+
+def case(
+    op: str,
+    *operands: Operand | Shape,
+    dtype: str = "float32",
+    upstream: str = "dense",
+    refusal: str | None = None,
+    **options: Any,
+) -> Case:
+    return Case(op, [o if isinstance(o, Operand) else Operand(o) for o in operands], options, dtype, upstream, refusal)
+
+
+def conv(*operands: Operand | Shape, **options: Any) -> Case:
+    return case("conv2d", *operands, **options)
+
+
+def transposed(*operands: Operand | Shape, **options: Any) -> Case:
+    return case("conv_transpose1d", *operands, **options)
+
+
+def pool(*operands: Operand | Shape, **options: Any) -> Case:
+    return case("max_pool2d_with_indices", *operands, **options)
+
+
+def plane(rows: int, columns: int, values: list[float]) -> Operand:
+    return Operand((1, 1, rows, columns), values=values)
+
+
+EDGES = [
+    conv((3, 3, 2, 2), Operand((3, 3, 2, 2), "stepped")),
+    conv((1, 2, 3, 3), Operand((2, 2, 1, 1), "offset"), Operand((2,), "stepped")),
+    conv((2, 3, 5, 4), Operand((2, 3, 2, 2), "channels_last")),
+    conv(Operand((1, 8, 4, 4), "channels_last"), (8, 1, 3, 3), groups=8, padding=1),
+    conv((1, 4, 3, 3), (6, 2, 2, 2), groups=2),
+    conv((1, 2, 6, 6), (2, 2, 3, 3), stride=2, padding=1),
+    conv((1, 4, 6, 6), (4, 1, 3, 3), groups=4, stride=2, upstream="broadcast"),
+    conv((1, 2, 4, 5), (3, 2, 1, 2), padding=(3, 4)),
+    conv((3, 6, 7), (4, 3, 3, 2), (4,)),
+    conv((0, 2, 4, 4), (3, 2, 3, 3), (3,)),
+    conv((2, 3, 7, 6), (4, 3, 2, 4), padding="same", dilation=(1, 3)),
+    conv((2, 3, 7, 6), (4, 3, 3, 3), padding="valid", stride=[2]),
+    conv((1, 1, 260, 260), (1, 1, 3, 3), padding=1),
+    conv((1, 66000, 2, 2), (66000, 1, 1, 2), groups=66000),
+    conv(
+        Operand((1, 64, 140, 9), "channels_last"), (64, 64, 3, 3), padding=(130, 1), dilation=(130, 1), dtype="float16"
+    ),
+    conv(Operand((1, 64, 20, 20), "channels_last"), (64, 64, 2, 2), stride=9, dtype="bfloat16"),
+    conv((4, 1, 16, 16), (1, 1, 1, 1), (1,), dtype="bfloat16", upstream="broadcast"),
+    conv(Operand((2, 3, 8, 8), values="special"), (4, 3, 3, 3), padding=1),
+    transposed((1, 1, 4), (1, 1, 3), stride=2, padding=1, output_padding=1, dilation=2),
+    transposed((1, 2, 5), (2, 3, 2), (3,), stride=5),
+    transposed((1, 2, 5), (2, 3, 3), stride=1, output_padding=2, dilation=3, padding=2),
+    transposed((1, 4, 9000), (4, 2, 16), stride=8, padding=4),
+    transposed((1, 1, 40), (1, 1, 4096), stride=1024),
+    transposed((4, 7), (4, 3, 4), Operand((6,), "stepped"), stride=2, groups=2),
+    transposed((0, 2, 5), (2, 3, 2), (3,)),
+    transposed(Operand((1, 1, 3), values=[1, INF, 1]), Operand((1, 1, 3), values=[1, 1, 1]), stride=2),
+    pool(plane(2, 2, [1, NAN, 3, 2]), kernel_size=2),
+    pool(plane(2, 2, [NAN, INF, NAN, 2]), kernel_size=2),
+    pool(plane(2, 2, [-INF] * 4), kernel_size=3, stride=1, padding=1),
+    pool(plane(2, 2, [1] * 4), kernel_size=2),
+    pool((1, 1, 6, 7), kernel_size=1, stride=2, ceil_mode=True),
+    pool((1, 1, 5, 5), kernel_size=2, stride=2, padding=1, ceil_mode=True),
+    pool((1, 1, 2, 2), kernel_size=3, stride=2, ceil_mode=True),
+    pool((1, 1, 4, 4), kernel_size=1, dilation=2**31 - 1),
+    pool((3, 6, 8), kernel_size=(2, 3), stride=[]),
+    pool((0, 3, 6, 8), kernel_size=2),
+    pool(Operand((2, 512, 8, 8), "channels_last"), kernel_size=2, dtype="float16"),
+    pool((1, 2, 39, 39), kernel_size=20, stride=1, dtype="bfloat16", upstream="broadcast"),
+    case("outer", (0,), (5,)),
+    case("outer", (5,), (0,)),
+    case("outer", Operand((2,), "broadcast"), (2,), upstream="broadcast"),
+    case("outer", Operand((7,), dtype="float16"), Operand((9,), dtype="bfloat16")),
+    case("outer", Operand((7,), dtype="uint8"), Operand((9,), dtype="int8")),
+    case("outer", Operand((7,), dtype="int64"), Operand((9,), dtype="float16")),
+    case("outer", Operand((1,), values=[2049], dtype="int64"), Operand((1,), values=[3]), dtype="float16"),
+    case("outer", (70000,), (3,)),
+    case("mv", (3, 0), (0,)),
+    case("mv", Operand((3, 2), "permuted"), Operand((2,), "broadcast")),
+    case("flip", (), dims=[0]),
+    case("flip", (3, 2, 0, 2), dims=[]),
+    case("flip", (2, 3, 4), dims=[1]),
+    case("flip", (1, 3, 4, 5), dims=[1, -1]),
+    case("flip", Operand((8,), "stepped"), dims=[0], dtype="bool"),
+    case("flip", (2,) * 12, dims=[0, 2, 4, 6, 8, 10]),
+    case("flip", (5, 3), dims=[1], dtype="complex64"),
+    *(
+        conv(Operand(x, layout), Operand(w, layout), w[:1], dtype=dtype, upstream=layout, **options)
+        for layout, dtype in (("dense", "bfloat16"), ("channels_last", "float16"))
+        for x, w, options in (
+            ((12, 64, 56, 56), (64, 64, 3, 3), {"padding": 1}),
+            ((3, 320, 14, 14), (320, 320, 1, 1), {}),
+            ((2, 96, 28, 28), (96, 1, 7, 7), {"padding": 3, "groups": 96}),
+        )
+    ),
+    conv(Operand((2, 3, 8, 8), values="special"), (4, 3, 3, 3), padding=1, dtype="float16"),
+    conv(Operand((1, 64, 8, 8), values="wide"), (64, 64, 3, 3), dtype="bfloat16"),
+    transposed((2, 64, 9000), (64, 32, 4), stride=2, padding=1, dtype="float16"),
+    pool((1, 1, 300, 300), kernel_size=2),
+    case("flip", Operand((9,), values="wide"), dims=[0], dtype="int64"),
+    case("outer", Operand((9,), values="wide"), (7,), dtype="int64"),
+]
+
+REFUSALS = [
+    conv((1, 3, 5, 5), (2, 4, 3, 3), refusal="channel"),
+    conv((1, 4, 5, 5), (3, 2, 3, 3), groups=2, refusal="group"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), groups=0, refusal="group"),
+    conv((1, 3, 2, 2), (2, 3, 3, 3), refusal="kernel|weight|window"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), stride=0, refusal="stride"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), padding=-1, refusal="padding"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), dilation=0, refusal="dilation"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), padding="same", stride=2, refusal="same"),
+    conv((1, 3, 5, 5), (2, 3, 3, 3), (3,), refusal="bias"),
+    conv((5, 5), (2, 3, 3, 3), refusal="input"),
+    conv((1, 3, 5, 5), Operand((2, 3, 3, 3), dtype="float64"), refusal="type"),
+    conv((1, 1, 2, 2), (1, 1, 1, 1), padding=2**31 - 1, refusal="large|overflow|memory|limit"),
+    transposed((1, 2, 5), (2, 3, 3), stride=2, output_padding=2, refusal="output.padding"),
+    transposed((1, 2, 5), (3, 3, 3), refusal="channel"),
+    transposed((1, 2, 2), (2, 3, 2), padding=4, refusal="output|padding"),
+    pool((1, 1, 5, 5), kernel_size=2, padding=2, refusal="pad"),
+    pool((1, 1, 5, 5), kernel_size=3, padding=2, dilation=2, refusal="pad"),
+    pool((1, 1, 2, 2), kernel_size=3, refusal="output|kernel|window"),
+    pool((1, 1, 5, 5), kernel_size=0, refusal="kernel|stride"),
+    pool((1, 1, 5, 5), kernel_size=2, stride=0, refusal="stride"),
+    case("outer", (2, 2), (3,), refusal="1-D|dim|rank"),
+    case("mv", (3, 4), (5,), refusal="5"),
+    case("flip", (2, 3), dims=[2], refusal="range"),
+    case("flip", (2, 3), dims=[1, -1], refusal="multiple|twice|once|repeat|duplicate"),
+]
+
+
+def random_conv2d(rng: random.Random, operand: MakeOperand) -> Call:
+    wide = rng.random() < 0.4  # sizes that reach the tensor-core schedules
+    groups = rng.choice([1, 1, 1, 2, 3, 16])
+    sizes = [8, 24, 64, 72, 128] if wide and groups < 16 else [1, 1, 2, 3, 5, 8]
+    c, k = rng.choice(sizes), rng.choice(sizes)
+    kernel, stride, dilation = (
+        [rng.choice(v) for _ in "hw"] for v in ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2, 3])
+    )
+    padding = [rng.randint(0, 3) for _ in "hw"]
+    size = [
+        max(1, d * (r - 1) + 1 - 2 * p) + rng.randint(0, 18) for r, d, p in zip(kernel, dilation, padding, strict=True)
+    ]
+    operands = [operand(rng.randint(1, 3), groups * c, *size), operand(groups * k, c, *kernel), operand(groups * k)]
+    return (
+        "conv2d",
+        operands[: rng.choice([2, 3])],
+        {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups},
+    )
+
+
+def random_tensor_core_conv2d(rng: random.Random) -> Case:
+    """Aligned 16-bit layers, where the fastest loaders apply."""
+    layout, groups = rng.choice(["dense", "channels_last"]), rng.choice([1, 1, 1, 2])
+    c, k = (rng.choice([32, 64, 72, 96, 128, 200]) for _ in "ck")
+    kernel, stride = rng.choice([[1, 1], [3, 3], [3, 3], [1, 3], [4, 2]]), rng.choice([[1, 1], [1, 1], [2, 2], [2, 1]])
+    size = [rng.choice([4, 7, 8, 14, 16, 19]) for _ in "hw"]
+    shapes = [(rng.randint(1, 3), groups * c, *size), (groups * k, c, *kernel), (groups * k,)][: rng.choice([2, 3])]
+    options = {"stride": stride, "padding": [rng.randint(0, r // 2) for r in kernel], "groups": groups}
+    dtype = rng.choice(["float16", "bfloat16"])
+    return Case("conv2d", [Operand(s, layout) for s in shapes], options, dtype, layout, aligned=True)
+
+
+def random_conv_transpose1d(rng: random.Random, operand: MakeOperand) -> Call:
+    groups = rng.choice([1, 1, 2, 5])
+    c, k = (rng.choice([1, 2, 3, 8, 33, 64, 96]) for _ in "ck")
+    r, stride, dilation, length = rng.randint(1, 12), rng.randint(1, 8), rng.choice([1, 1, 2, 3]), rng.randint(1, 150)
+    padding = rng.randint(0, min(6, ((length - 1) * stride + dilation * (r - 1)) // 2))
+    options = {
+        "stride": stride,
+        "padding": padding,
+        "output_padding": rng.randrange(stride),
+        "groups": groups,
+        "dilation": dilation,
+    }
+    operands = [operand(rng.randint(1, 3), groups * c, length), operand(groups * c, k, r), operand(groups * k)]
+    return "conv_transpose1d", operands[: rng.choice([2, 3])], options
+
+
+def random_max_pool2d(rng: random.Random, operand: MakeOperand) -> Call:
+    kernel, stride, dilation = ([rng.choice(v) for _ in "hw"] for v in ([1, 2, 3, 3, 5], [1, 2, 2, 3, 4], [1, 1, 2, 3]))
+    size = [d * r + rng.randint(0, 30) for r, d in zip(kernel, dilation, strict=True)]
+    image = operand(rng.randint(1, 3), rng.choice([1, 3, 8, 19, 64]), *size)
+    image.values = rng.choice(["normal", "ties", "special"])
+    padding = [rng.randint(0, r // 2) for r in kernel]
+    options = {
+        "kernel_size": kernel,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "ceil_mode": rng.random() < 0.5,
+    }
+    return "max_pool2d_with_indices", [image], options
+
+
+def random_max_pool2d_values(rng: random.Random, operand: MakeOperand) -> Call:
+    return "max_pool2d", *random_max_pool2d(rng, operand)[1:]
+
+
+def random_conv1d(rng: random.Random, operand: MakeOperand) -> Call:
+    _, operands, options = random_conv2d(rng, lambda *shape: operand(*shape[:2], *shape[3:]))
+    return "conv1d", operands, {name: v[1] if isinstance(v, list) else v for name, v in options.items()}
+
+
+def random_outer(rng: random.Random, operand: MakeOperand) -> Call:
+    return "outer", [operand(rng.choice([1, 2, 7, 64, 129, 1000])) for _ in "mn"], {}
+
+
+def random_mv(rng: random.Random, operand: MakeOperand) -> Call:
+    m, n = (rng.choice([1, 2, 7, 64, 129, 1000]) for _ in "mn")
+    return "mv", [operand(m, n), operand(n)], {}
+
+
+def random_flip(rng: random.Random, operand: MakeOperand) -> Call:
+    rank = rng.randint(1, 6)
+    shape = [rng.choice([1, 2, 3, 5, 16] if rank > 3 else [1, 3, 8, 55, 64, 129]) for _ in range(rank)]
+    dims = [d - rank * rng.randint(0, 1) for d in rng.sample(range(rank), rng.randint(1, rank))]
+    return "flip", [operand(*shape)], {"dims": dims}
+
+
+def random_cases(seed: int, count: int) -> Iterator[Case]:
+    convolutions = (random_conv1d, random_conv2d, random_conv_transpose1d)
+    for make in (*convolutions, random_max_pool2d, random_max_pool2d_values, random_outer, random_mv, random_flip):
+        for i in range(count):
+            rng = random.Random(f"{seed}/{make.__name__}/{i}")
+            op, operands, options = make(rng, lambda *shape, rng=rng: Operand(shape, rng.choice(LAYOUTS)))
+            dtype = rng.choice(FLOATS + OTHERS if op in ("flip", "outer") else FLOATS)
+            yield Case(op, operands, options, dtype, rng.choice(LAYOUTS))
+    for i in range(count // 2):
+        yield random_tensor_core_conv2d(random.Random(f"{seed}/tensor cores/{i}"))

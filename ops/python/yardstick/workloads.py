@@ -1,0 +1,114 @@
+"""Layers of real models that speed is judged on."""
+
+from typing import NamedTuple
+
+
+class Conv2d(NamedTuple):
+    n: int
+    c: int
+    size: int
+    k: int
+    r: int
+    stride: int
+    pad: int
+    dil: int
+    groups: int
+    bias: bool
+
+
+CONV2D = {
+    "resnet-stem": Conv2d(64, 3, 224, 64, 7, 2, 3, 1, 1, False),
+    "resnet-3x3-56": Conv2d(64, 64, 56, 64, 3, 1, 1, 1, 1, False),
+    "resnet-3x3-28": Conv2d(64, 128, 28, 128, 3, 1, 1, 1, 1, False),
+    "resnet-3x3-14": Conv2d(64, 256, 14, 256, 3, 1, 1, 1, 1, False),
+    "resnet-3x3-7": Conv2d(64, 512, 7, 512, 3, 1, 1, 1, 1, False),
+    "resnet-3x3-s2": Conv2d(64, 128, 56, 128, 3, 2, 1, 1, 1, False),
+    "resnet-1x1-56": Conv2d(64, 64, 56, 256, 1, 1, 0, 1, 1, False),
+    "resnet-1x1-14": Conv2d(64, 1024, 14, 256, 1, 1, 0, 1, 1, False),
+    "resnet-1x1-s2": Conv2d(64, 256, 56, 512, 1, 2, 0, 1, 1, False),
+    "resnet-batch1": Conv2d(1, 256, 14, 256, 3, 1, 1, 1, 1, False),
+    "vae-512ch": Conv2d(1, 512, 128, 512, 3, 1, 1, 1, 1, True),
+    "vae-128ch": Conv2d(1, 128, 512, 128, 3, 1, 1, 1, 1, True),
+    "unet-320ch": Conv2d(8, 320, 64, 320, 3, 1, 1, 1, 1, True),
+    "deeplab-dilated": Conv2d(8, 2048, 65, 256, 3, 1, 12, 12, 1, False),
+    "resnext-grouped": Conv2d(64, 256, 28, 256, 3, 1, 1, 1, 32, False),
+    "mobilenet-depthwise": Conv2d(64, 144, 56, 144, 3, 1, 1, 1, 144, False),
+    "convnext-depthwise": Conv2d(64, 96, 56, 96, 7, 1, 3, 1, 96, True),
+    "vit-patches": Conv2d(64, 3, 224, 768, 16, 16, 0, 1, 1, True),
+}
+
+# The conv2d layers that are also timed in f32, and those timed backwards.
+CONV2D_F32 = ["resnet-3x3-56", "resnet-3x3-14", "resnet-1x1-56", "vae-512ch"]
+CONV2D_BACKWARD = [name for name in CONV2D if name not in ("resnet-batch1", "vae-128ch", "deeplab-dilated")]
+
+
+class Conv1d(NamedTuple):
+    n: int
+    c: int
+    length: int
+    k: int
+    r: int
+    stride: int
+    pad: int
+    dil: int
+
+
+CONV1D = {
+    "hifigan-residual": Conv1d(8, 128, 55104, 128, 7, 1, 9, 3),
+    "dac-residual": Conv1d(1, 768, 6896, 768, 7, 1, 27, 9),
+    "whisper-stem": Conv1d(16, 768, 3000, 768, 3, 2, 1, 1),
+}
+
+
+class ConvTranspose1d(NamedTuple):
+    n: int
+    c: int
+    length: int
+    k: int
+    r: int
+    stride: int
+    pad: int
+    output_pad: int
+    groups: int
+
+
+CONV_TRANSPOSE1D = {
+    "hifigan-1": ConvTranspose1d(1, 512, 861, 256, 16, 8, 4, 0, 1),
+    "hifigan-2": ConvTranspose1d(16, 256, 6888, 128, 16, 8, 4, 0, 1),
+    "hifigan-4": ConvTranspose1d(16, 64, 110208, 32, 4, 2, 1, 0, 1),
+    "encodec-2": ConvTranspose1d(8, 256, 6000, 128, 10, 5, 0, 0, 1),
+    "dac-1": ConvTranspose1d(4, 1536, 862, 768, 16, 8, 4, 0, 1),
+    "snac-3": ConvTranspose1d(1, 384, 49000, 192, 6, 3, 2, 1, 1),
+    "mimi-streaming": ConvTranspose1d(1, 512, 16, 256, 12, 6, 0, 0, 1),
+    "kokoro-depthwise": ConvTranspose1d(8, 1090, 400, 1090, 3, 2, 1, 1, 1090),
+}
+
+
+class MaxPool2d(NamedTuple):
+    n: int
+    c: int
+    size: int
+    r: int
+    stride: int
+    pad: int
+    ceil_mode: bool
+
+
+MAX_POOL2D = {
+    "resnet": MaxPool2d(64, 64, 112, 3, 2, 1, False),
+    "vgg": MaxPool2d(32, 128, 112, 2, 2, 0, False),
+    "googlenet-ceil": MaxPool2d(64, 192, 56, 3, 2, 0, True),
+    "yolo-sppf": MaxPool2d(64, 512, 20, 5, 1, 2, False),
+}
+
+OUTER = {"square": (8192, 8192), "tall": (1 << 20, 48), "odd": (5333, 4097)}
+
+# name: (shape, dims, dtype)
+FLIP: dict[str, tuple[tuple[int, ...], tuple[int, ...], str]] = {
+    "mirror": ((64, 3, 512, 512), (3,), "float16"),
+    "bgr-to-rgb": ((16, 1080, 1920, 3), (3,), "uint8"),
+    "rotate-180": ((64, 256, 55, 55), (2, 3), "float32"),
+    "reverse-time": ((32, 2048, 768), (1,), "bfloat16"),
+    "filters": ((1280, 1280, 3, 3), (2, 3), "float16"),
+    "vector": ((50_000_001,), (0,), "float32"),
+}
