@@ -1,10 +1,11 @@
 //! One call of an op, run with one of its launches emulated.
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use gk::call::{GradArgument, Prepared, PreparedLaunch, Program, Value};
 use gk::grid::{Analysis, Bound};
-use gk::plan::{self, Plan};
+use gk::plan::{self, Plan, Preferences, Schedule};
 use gk::{DType, Device, cpu};
 use gk_ir::{Class, Elem, Grad, GradLine, Op, ParamKind, Role, TensorId};
 
@@ -153,13 +154,17 @@ impl<'a> Call<'a> {
         (bound, analysis)
     }
 
-    /// The plans for each launch.
-    pub fn plans(&self) -> Vec<Vec<Plan>> {
-        let cuda = self.program.cuda().unwrap();
+    /// The plans for each launch: those that the case would get, and then any more from forcing each of `schedules`.
+    pub fn plans(&self, schedules: &[Schedule]) -> Vec<Vec<Plan>> {
+        let (cuda, Case { target, preferences, .. }) = (self.program.cuda().unwrap(), self.case);
         let plans = self.prepared.launches().iter().map(|launch| {
-            let (bound, analysis) = self.analyse(launch);
-            let Case { target, preferences, .. } = self.case;
-            plan::candidates(&bound, &analysis, cuda[launch.binding.grid.0], target, *preferences).plans
+            let ((bound, analysis), cuda) = (self.analyse(launch), cuda[launch.binding.grid.0]);
+            let forced = schedules.iter().map(|&schedule| Preferences { schedule: Some(schedule), ..*preferences });
+            let all = [*preferences].into_iter().chain(forced);
+            let plans =
+                all.flat_map(|preferences| plan::candidates(&bound, &analysis, cuda, target, preferences).plans);
+            let mut labels = HashSet::new();
+            plans.filter(|plan| labels.insert(plan.label.clone())).collect()
         });
         plans.collect()
     }

@@ -3,7 +3,7 @@
 use gk::DType;
 use gk::call::Value;
 use gk::grid::Layout;
-use gk::plan::{Preferences, Target};
+use gk::plan::{Preferences, Schedule, Target};
 
 use crate::compare::Accuracy;
 use crate::memory::{Memory, Values};
@@ -43,6 +43,8 @@ impl Case {
                 dtype = named;
             } else if let Some(&(_, target)) = Target::NAMED.iter().find(|(name, _)| *name == word) {
                 case.target = target;
+            } else if let Some(&schedule) = Schedule::ALL.iter().find(|schedule| schedule.name() == word) {
+                case.preferences.schedule = Some(schedule);
             } else if let Some((name, value)) = word.split_once('=') {
                 case.scalars.push((name.into(), scalar(value)));
             } else {

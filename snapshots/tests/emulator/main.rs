@@ -3,7 +3,7 @@
 //! `include/` stands in for the device library's PTX wrappers, and `runner/` is the card that they call. It needs `g++`.
 //!
 //! By default each launch in `cases.txt` runs its first plan, and others run until each word of a label has been seen.
-//! With any of these variables, and `-- --nocapture`, every plan that they admit runs and is listed:
+//! With any of these variables, and `-- --nocapture`, every plan of every schedule that they admit runs and is listed:
 //!
 //! | Variable | Value |
 //! |---|---|
@@ -26,12 +26,12 @@ mod specs;
 mod toolchain;
 
 use std::collections::HashSet;
-use std::env;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::Instant;
+use std::{env, iter, thread};
 
-use gk::plan::Plan;
+use gk::plan::{Plan, Schedule};
 
 use crate::call::Call;
 use crate::case::Case;
@@ -46,34 +46,56 @@ struct Trial<'a> {
     is_first: bool,
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    fn all(call: &'a Call<'a>, schedules: &[Schedule]) -> Vec<Self> {
+        let trials = call.plans(schedules).into_iter().enumerate().flat_map(|(launch, plans)| {
+            plans.into_iter().enumerate().map(move |(rank, plan)| Self { call, launch, plan, is_first: rank == 0 })
+        });
+        trials.collect()
+    }
+
     fn name(&self) -> String {
         format!("{}, launch {}: {}", self.call.name, self.launch, self.plan.label)
     }
 
-    /// The kinds of thing that its label names. Numbers are left out, so that tile sizes count as one.
-    fn features(&self) -> Vec<String> {
-        let words = self.plan.label.split([' ', ',']).map(|word| word.replace(|c: char| c.is_ascii_digit(), ""));
-        words.map(|word| format!("{} {word}", self.plan.schedule.name())).collect()
+    /// The words of its label, and the parts of the device library that its constants name, each with its schedule.
+    /// Numbers are left out, so that tile sizes count as one.
+    fn features(&self) -> HashSet<(Schedule, String)> {
+        let sources: Vec<_> = self.plan.kernels.iter().map(|kernel| kernel.render(|_| false).0).collect();
+        let constants = sources.iter().filter_map(|source| Some(source.split_once("struct Plan")?.1));
+        let names = constants.flat_map(|text| text.split(|c: char| !c.is_ascii_alphabetic()));
+        let words = self.plan.label.split([' ', ',']).chain(names.filter(|name| name.starts_with(char::is_uppercase)));
+        let words: HashSet<_> = words.collect();
+        words.into_iter().map(|word| (self.plan.schedule, word.replace(|c: char| c.is_ascii_digit(), ""))).collect()
     }
-}
-
-fn trials_of<'a>(call: &'a Call<'a>) -> impl Iterator<Item = Trial<'a>> {
-    call.plans().into_iter().enumerate().flat_map(move |(launch, plans)| {
-        plans.into_iter().enumerate().map(move |(rank, plan)| Trial { call, launch, plan, is_first: rank == 0 })
-    })
 }
 
 /// Each launch's first plan, and then whichever has the most features that none so far has.
 fn sample(trials: Vec<Trial<'_>>) -> Vec<Trial<'_>> {
-    let (mut chosen, mut rest): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| trial.is_first);
+    let (mut chosen, rest): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| trial.is_first);
+    let mut rest: Vec<_> = rest.into_iter().map(|trial| (trial.features(), trial)).collect();
     let mut seen: HashSet<_> = chosen.iter().flat_map(Trial::features).collect();
     loop {
-        let news = rest.iter().map(|trial| trial.features().iter().filter(|feature| !seen.contains(*feature)).count());
-        let Some((best, 1..)) = news.enumerate().rev().max_by_key(|&(_, count)| count) else { return chosen };
-        seen.extend(rest[best].features());
-        chosen.push(rest.remove(best));
+        rest.iter_mut().for_each(|(features, _)| features.retain(|feature| !seen.contains(feature)));
+        let news = rest.iter().map(|(features, _)| features.len()).enumerate();
+        let Some((best, 1..)) = news.rev().max_by_key(|&(_, count)| count) else { return chosen };
+        let (features, trial) = rest.remove(best);
+        seen.extend(features);
+        chosen.push(trial);
     }
+}
+
+/// Maps items on every core. Rayon would not do: the CPU device uses it, and a thread that waited for the CPU device
+/// could take up an item that waits for that same result.
+fn in_parallel<'a, T: Sync, R: Send + Sync>(items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
+    let (next, results) = (AtomicUsize::new(0), items.iter().map(|_| OnceLock::new()).collect::<Vec<_>>());
+    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&i| i < items.len());
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| iter::from_fn(take).for_each(|i| _ = results[i].set(work(&items[i]))));
+        }
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
 /// Whether `text` has each of the words in an environment variable.
@@ -115,24 +137,15 @@ fn plans_agree_with_the_cpu_device() {
     let mut calls: Vec<_> = cases.iter().flat_map(|case| Call::all(case, &specs)).collect();
     calls.retain(|call| admits("GK_EMULATE", &call.name));
 
-    let all = calls.iter().flat_map(trials_of).filter(|trial| admits("GK_EMULATE_PLAN", &trial.plan.label)).collect();
     let is_wide = ["GK_EMULATE", "GK_EMULATE_CASE", "GK_EMULATE_PLAN"].iter().any(|name| env::var_os(name).is_some());
+    let all = in_parallel(&calls, |call| Trial::all(call, if is_wide { Schedule::ALL } else { &[] }));
+    let all = all.into_iter().flatten().filter(|trial| admits("GK_EMULATE_PLAN", &trial.plan.label)).collect();
     let trials = if is_wide { all } else { sample(all) };
     let runs: Vec<_> =
         trials.iter().flat_map(|trial| sizes_for(trial).iter().map(move |&sizes| (trial, sizes))).collect();
     assert!(!runs.is_empty(), "no plan matches");
-    println!("running {} plans", runs.len());
 
-    let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some(&(trial, sizes)) = runs.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    failed.fetch_add(usize::from(!passes(trial, sizes)), Ordering::Relaxed);
-                }
-            });
-        }
-    });
-    let failed = failed.into_inner();
+    println!("running {} plans", runs.len());
+    let failed = in_parallel(&runs, |&(trial, sizes)| passes(trial, sizes)).iter().filter(|&&passed| !passed).count();
     assert!(failed == 0, "{failed} of {} plans failed", runs.len());
 }

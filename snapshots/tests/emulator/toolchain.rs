@@ -16,7 +16,8 @@ const RUNNER_FLAGS: &str = "-std=c++17 -O3 -Wall -fno-sanitize=all -c";
 const RUNNER_LINK_FLAGS: &str = "-fsanitize=address,undefined -rdynamic -ldl";
 
 /// Kernels run once on small tensors, so the time to compile them counts most. `bounds` checks their local arrays.
-const KERNEL_FLAGS: &str = "-x c++ -std=c++17 -O0 -g1 -w -fmax-errors=3 -pipe -fPIC -shared -nostdlib \
+/// Plans say `using Probe = Probe<..>`, which NVRTC takes, and this compiler only when it is permissive.
+const KERNEL_FLAGS: &str = "-x c++ -std=c++17 -O0 -g1 -w -Wno-psabi -fpermissive -fmax-errors=3 -pipe -fPIC -shared -nostdlib \
     -fvisibility-inlines-hidden -Wl,-Bsymbolic -fno-exceptions -fno-rtti -fno-strict-aliasing \
     -ftrivial-auto-var-init=pattern -fsanitize=address,alignment,bounds-strict,signed-integer-overflow,return \
     -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope --param=asan-stack=0 --param=asan-globals=0 \

@@ -17,9 +17,11 @@
   extern "C" void
 
 // Follows a kernel's source.
-#define EMULATOR_ENTRY(kernel)                                                \
-  extern "C" unsigned emulator_parameter_bytes() { return sizeof(gk::Args); } \
-  extern "C" void emulator_enter(const void* args) { kernel(*(const gk::Args*)args); }
+#define EMULATOR_ENTRY(kernel)                                                     \
+  namespace gk {                                                                   \
+  extern "C" unsigned emulator_parameter_bytes() { return sizeof(Args); }          \
+  extern "C" void emulator_enter(const void* args) { kernel(*(const Args*)args); } \
+  }
 
 #define EMULATOR_MATH(name)        \
   extern "C" float name##f(float); \

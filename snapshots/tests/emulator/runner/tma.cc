@@ -161,6 +161,7 @@ void load_window(u32 to, const void* map, u32 barrier, int rank, const int* corn
 void store_box(const void* map, u32 from, int rank, const int* corner) {
   for (int i = 0; i < rank; i++) REQUIRE(corner[i] >= 0, "a store's corner has the negative coordinate %d", corner[i]);
   Store store{from, box_lines(map_for(map, rank, false, corner), rank, corner)};
+  for (const Line& line : store.lines) REQUIRE(line.bytes % 16 == 0, "a store is clipped within a unit of 16 bytes");
   const u32 bytes = store.lines.size() * LINE;
   shared_at(from, bytes, LINE);
   for (u32 i = 0; i < bytes; i += 16) expect_fenced(from + i, "the TMA");
