@@ -12,3 +12,6 @@ pub use access::{AccessMap, Affine, Analysis, Condition, Extent, IndexMap, Shift
 pub use binding::{Binding, Layout};
 pub use bound::{Bound, BoundView};
 pub use error::GridError;
+
+#[cfg(test)]
+mod tests;
