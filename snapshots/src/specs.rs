@@ -1,0 +1,28 @@
+//! The ops that tests can name.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use gk::call::Program;
+use gk_compiler::Shipped;
+
+const FOLDERS: [&str; 2] = ["../ops", "../ops/examples/specs"];
+
+/// The shipped ops and the examples, private ones too.
+pub struct Specs(HashMap<String, Program>);
+
+impl Specs {
+    /// Compiles them all.
+    pub fn load() -> Self {
+        let folders = FOLDERS.iter().flat_map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir());
+        let files = folders.flatten().map(|entry| entry.unwrap().path());
+        let specs = files.filter(|file| file.extension().is_some_and(|extension| extension == "gk"));
+        let compile = |spec| gk_compiler::compile_files(&[spec], &Shipped::read()).unwrap_or_else(|why| panic!("{why}")).ops;
+        Self(specs.flat_map(compile).map(|op| (op.op.name.clone(), Program::new(op.op, op.cuda))).collect())
+    }
+
+    /// The op of this name.
+    pub fn get(&self, op: &str) -> &Program {
+        self.0.get(op).unwrap_or_else(|| panic!("there is no op `{op}`"))
+    }
+}

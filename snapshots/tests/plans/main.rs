@@ -1,0 +1,147 @@
+//! The plans for the benchmark's layers. A lost fast path shows as a diff, and a plan that NVRTC refuses as a failure.
+//!
+//! With `GK_LAYERS` set to words of a name and `-- --nocapture`, the tests take only those launches and list what they
+//! find. `GK_LAYER_PLANS` is then how many plans of each to take, and `GK_SOURCE_DIR` keeps their sources and cubins.
+
+// Clippy does not count a test's helpers as tests.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+use std::env;
+use std::fmt::Write;
+use std::path::Path;
+
+use gk::Schedule;
+use gk::call::{GradArgument, Prepared, Program, Value};
+use gk::gpu::Compiler;
+use gk::grid::{Analysis, Bound};
+use gk::plan::{self, Plan, Preferences, Target};
+use gk_ir::{Grad, Role};
+use gk_snapshots::{Line, Specs};
+use rayon::prelude::*;
+
+/// One call of an op.
+struct Call<'a> {
+    name: String,
+    program: &'a Program,
+    prepared: Prepared,
+    preferences: Preferences,
+}
+
+impl Call<'_> {
+    /// The candidates for each launch.
+    fn plans(&self, target: &Target, schedule: Option<Schedule>) -> Vec<Vec<Plan>> {
+        let cuda = self.program.cuda().unwrap();
+        let plans = self.prepared.launches().iter().map(|launch| {
+            let bound = Bound::new(self.prepared.op(), &launch.binding).unwrap();
+            let (analysis, cuda) = (Analysis::new(&bound).unwrap(), cuda[launch.binding.grid.0]);
+            let mut preferences = self.preferences;
+            preferences.schedule = schedule;
+            plan::candidates(&bound, &analysis, cuda, target, preferences).plans
+        });
+        plans.collect()
+    }
+}
+
+fn calls(specs: &Specs) -> Vec<Call<'_>> {
+    let mut calls = Vec::new();
+    for text in include_str!("layers.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let (name, line) = text.split_once(' ').map(|(name, rest)| (name, Line::parse(rest))).unwrap();
+        let (program, preferences) = (specs.get(&line.op), line.preferences);
+        let op = program.op().unwrap();
+        let forward = program.prepare(&line.arguments(op)).unwrap();
+        let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
+        let mut backward = Vec::new();
+        for grad in grads.iter().filter(|grad| forward.layout(grad.input).is_some()) {
+            let program = specs.get(&grad.op);
+            let value = |argument| match argument {
+                GradArgument::Value(value) => value,
+                GradArgument::Tensor(id) => {
+                    let id = if let Role::Upstream(output) = op.tensors[id.0].role { output } else { id };
+                    forward.layout(id).cloned().map_or(Value::Omitted, Value::Tensor)
+                }
+            };
+            let arguments = forward.grad_arguments(grad, program.op().unwrap()).unwrap();
+            let prepared = program.prepare(&arguments.into_iter().map(value).collect::<Vec<_>>()).unwrap();
+            let name = format!("{name} d({})", op.tensors[grad.input.0].name);
+            backward.push(Call { name, program, prepared, preferences });
+        }
+        calls.push(Call { name: name.into(), program, prepared: forward, preferences });
+        calls.extend(backward);
+    }
+    let words = env::var("GK_LAYERS").unwrap_or_default();
+    calls.retain(|call| words.split_whitespace().all(|word| call.name.contains(word)));
+    calls
+}
+
+fn plans_wanted() -> usize {
+    env::var("GK_LAYER_PLANS").map_or(1, |count| count.parse().unwrap())
+}
+
+#[test]
+fn default_plans() {
+    let specs = Specs::load();
+    let describe = |call: &Call<'_>| {
+        let mut text = String::new();
+        for plan in call.plans(&Target::H100, None).iter().flat_map(|plans| plans.iter().take(plans_wanted())) {
+            let cost = if env::var_os("GK_LAYERS").is_some() { format!(" ({:.1} us)", plan.cost) } else { String::new() };
+            writeln!(text, "{}: {}{cost}", call.name, plan.label).unwrap();
+        }
+        text
+    };
+    let text: String = calls(&specs).par_iter().map(describe).collect();
+    if env::var_os("GK_LAYERS").is_some() { print!("{text}") } else { insta::assert_snapshot!(text) }
+}
+
+/// What is wrong with a plan's kernels.
+fn faults(call: &Call<'_>, plan: &Plan, target: &Target, spills_allowed: bool) -> Vec<String> {
+    let fault = |kernel: &plan::Kernel| {
+        let what = format!("{} on sm_{}, {}, {}", call.name, target.sm, plan.label, kernel.name);
+        let cubin = match Compiler::get().unwrap().compile_cached(&kernel.name, &kernel.render(|_| false).0, target) {
+            Ok(cubin) => cubin,
+            Err(why) => return Some(format!("{what}: {why}")),
+        };
+        println!("{what}: {} registers, {} bytes of stack", cubin.registers, cubin.stack_bytes);
+        if let Some(folder) = env::var_os("GK_SOURCE_DIR") {
+            let name = what.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            std::fs::write(Path::new(&folder).join(format!("{name}.cubin")), &cubin.image).unwrap();
+            std::fs::write(Path::new(&folder).join(format!("{name}.cu")), kernel.render(|_| false).0).unwrap();
+        }
+        let slow = cubin.log.contains("Performance Loss") || !spills_allowed && cubin.stack_bytes > 0;
+        slow.then(|| format!("{what}: {}", cubin.log))
+    };
+    plan.kernels.iter().filter_map(fault).collect()
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_the_default_plans_without_spills() {
+    let specs = Specs::load();
+    let check = |call: &Call<'_>| {
+        let plans = call.plans(&Target::H100, None);
+        let plans = plans.iter().flat_map(|plans| plans.iter().take(plans_wanted()));
+        plans.flat_map(|plan| faults(call, plan, &Target::H100, false)).collect::<Vec<_>>()
+    };
+    let faults: Vec<_> = calls(&specs).par_iter().flat_map(check).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_schedule_of_every_op_for_every_card() {
+    let specs = Specs::load();
+    let mut calls = calls(&specs);
+    calls.retain(|call| !call.name.contains("stem"));
+    calls.sort_by_key(|call| call.prepared.op().name.clone());
+    calls.dedup_by_key(|call| call.prepared.op().name.clone());
+    let targets = Target::NAMED.iter().map(|(_, target)| target);
+    let jobs: Vec<_> = targets.flat_map(|target| calls.iter().map(move |call| (call, target))).collect();
+    let check = |&(call, target): &(&Call<'_>, &Target)| {
+        let first = |&schedule: &Schedule| {
+            let plans = call.plans(target, Some(schedule)).into_iter().filter_map(|plans| plans.into_iter().next());
+            plans.filter(move |plan| plan.schedule == schedule)
+        };
+        Schedule::ALL.iter().flat_map(first).flat_map(|plan| faults(call, &plan, target, true)).collect::<Vec<_>>()
+    };
+    let faults: Vec<_> = jobs.par_iter().flat_map(check).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
