@@ -193,10 +193,11 @@ GK_FN auto load_or(At& at, Fallback fallback, Tensor<VIEW> tensor, const Items&.
   return read<SITE, true>(at, tensor, fallback, subscripts(index...));
 }
 
-template <int SITE, int VIEW, class At, class... Items>
-GK_FN void store(At& at, Acc<typename Tensor<VIEW>::Element> value, Tensor<VIEW>, const Items&... items) {
+template <int SITE, int VIEW, class At, class V, class... Items>
+GK_FN void store(At& at, V result, Tensor<VIEW>, const Items&... items) {
   using Layout = typename Tensor<VIEW>::Layout;
   using T = typename Layout::Element;
+  const Acc<T> value = result;
   const auto index = subscripts(items...);
   if constexpr (At::Hook::PROBES) {
     at.hook.template note<SITE>(index);

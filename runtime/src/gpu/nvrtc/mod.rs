@@ -17,7 +17,7 @@ use super::log::report;
 use super::{GpuError, statistics};
 use crate::plan::{HEADERS, Target};
 
-const OPTIONS: [&str; 3] = ["-std=c++17", "-lineinfo", "--ptxas-options=-v"];
+const OPTIONS: [&str; 4] = ["-std=c++17", "-default-device", "-lineinfo", "--ptxas-options=-v"];
 
 /// A compiled kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
