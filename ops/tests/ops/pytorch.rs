@@ -1,0 +1,131 @@
+//! Every op and gradient against the values that `pytorch.py` recorded.
+
+use gk::{DType, Device, Result, Tensor};
+use gk_ops::{conv_transpose1d, conv1d, conv2d, flip, max_pool2d, max_pool2d_with_indices, mv, outer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{cpu, floats, values};
+
+#[derive(Deserialize)]
+pub struct Case {
+    pub op: String,
+    pub options: Map<String, Value>,
+    pub inputs: Vec<Recorded>,
+    pub upstream: Recorded,
+    /// The outputs, then the gradient of each input.
+    pub results: Vec<Recorded>,
+}
+
+#[derive(Debug, Deserialize, PartialEq)]
+pub struct Recorded {
+    pub shape: Vec<usize>,
+    pub values: Vec<f64>,
+}
+
+impl Recorded {
+    pub fn of(tensor: &Tensor) -> Self {
+        Self { shape: tensor.shape().into(), values: values(tensor) }
+    }
+
+    pub fn load(&self, dtype: DType, device: &Device) -> Tensor {
+        floats(&self.values, dtype, &self.shape, device)
+    }
+}
+
+pub fn cases() -> Vec<Case> {
+    let mut file: Value = serde_json::from_str(include_str!("pytorch.json")).unwrap();
+    assert_eq!(file["version"], 1);
+    serde_json::from_value(file["cases"].take()).unwrap()
+}
+
+impl Case {
+    fn option<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        self.options.get(name).map(|value| T::deserialize(value).unwrap())
+    }
+
+    /// Runs the op's launcher and its backward launcher.
+    fn run(&self, inputs: &[Tensor], dy: &Tensor) -> Result<Vec<Tensor>> {
+        macro_rules! options {
+            ($op:ident: $($name:ident),*) => {{
+                let mut options = $op::Options::new();
+                $(if let Some(value) = self.option(stringify!($name)) {
+                    options = options.$name(value);
+                })*
+                options
+            }};
+        }
+        macro_rules! convolution {
+            ($op:ident: $($name:ident),*) => {{
+                let (options, weight, bias) = (options!($op: $($name),*), &inputs[1], inputs.get(2));
+                let d = $op::backward($op::Wanted::ALL, dy, &inputs[0], weight, bias, &options)?;
+                vec![Some($op(&inputs[0], weight, bias, &options)?), d.input, d.weight, d.bias]
+            }};
+        }
+        let input = &inputs[0];
+        let pool = || (self.option("kernel_size").unwrap(), options!(max_pool2d: stride, padding, dilation, ceil_mode));
+        let results = match &*self.op {
+            "conv1d" => convolution!(conv1d: stride, padding, dilation, groups),
+            "conv2d" => convolution!(conv2d: stride, padding, dilation, groups),
+            "conv_transpose1d" => convolution!(conv_transpose1d: stride, padding, output_padding, groups, dilation),
+            "max_pool2d" => {
+                let (kernel, options) = pool();
+                let d = max_pool2d::backward(max_pool2d::Wanted::ALL, dy, input, kernel, &options)?;
+                vec![Some(max_pool2d(input, kernel, &options)?), d.input]
+            }
+            "max_pool2d_with_indices" => {
+                let ((kernel, options), all) = (pool(), max_pool2d_with_indices::Wanted::ALL);
+                let (output, indices) = max_pool2d_with_indices(input, kernel, &options)?;
+                let d = max_pool2d_with_indices::backward(all, dy, &indices, input, kernel, &options)?;
+                vec![Some(output), Some(indices), d.input]
+            }
+            "outer" => {
+                let d = outer::backward(outer::Wanted::ALL, dy, input, &inputs[1])?;
+                vec![Some(outer(input, &inputs[1])?), d.input, d.vec2]
+            }
+            "mv" => {
+                let d = mv::backward(mv::Wanted::ALL, dy, input, &inputs[1])?;
+                vec![Some(mv(input, &inputs[1])?), d.input, d.vec]
+            }
+            "flip" => {
+                let dims: Vec<i64> = self.option("dims").unwrap();
+                vec![Some(flip(input, &dims)?), flip::backward(flip::Wanted::ALL, dy, input, &dims)?.input]
+            }
+            other => panic!("no launcher is listed for {other}"),
+        };
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// The results in f32 with row-major tensors, and in f16 with channels-last ones.
+    pub fn results_on(&self, device: &Device) -> [Vec<Recorded>; 2] {
+        [DType::F32, DType::F16].map(|dtype| {
+            let load = |recorded: &Recorded| {
+                let tensor = recorded.load(dtype, &cpu());
+                if dtype == DType::F16 { tensor.channels_last().unwrap() } else { tensor }.to(device).unwrap()
+            };
+            let results = self.run(&self.inputs.iter().map(load).collect::<Vec<_>>(), &load(&self.upstream));
+            let results = results.unwrap_or_else(|error| panic!("{} {:?} in {dtype}: {error}", self.op, self.options));
+            results.iter().map(|result| Recorded::of(&result.to(&cpu()).unwrap())).collect()
+        })
+    }
+
+    pub fn check(&self, device: &Device) {
+        for results in self.results_on(device) {
+            assert_eq!(results, self.results, "{} {:?}", self.op, self.options);
+        }
+    }
+}
+
+#[test]
+fn the_cpu_device_gives_pytorchs_values() {
+    cases().iter().for_each(|case| case.check(&cpu()));
+}
+
+#[test]
+fn every_public_op_has_a_case() {
+    let cases = cases();
+    for op in gk_ops::PROGRAMS.iter().map(|program| program.op().unwrap()).filter(|op| !op.private) {
+        assert!(cases.iter().any(|case| case.op == op.name), "add {} to pytorch.py", op.name);
+    }
+}
