@@ -8,8 +8,9 @@ use crate::{Diagnostics, Shipped, compile_files};
 
 /// Compares the launcher and the CUDA of each op in some specs with [insta](https://insta.rs) snapshots.
 ///
-/// Paths are relative to the crate's manifest folder, as in `gk::ops!`. The snapshots are `OP.rs.snap` and
-/// `OP.cu.snap`, in a `snapshots` folder beside the test's file. `INSTA_UPDATE=always cargo test` writes them.
+/// Paths are relative to the crate's manifest folder, as in `gk::ops!`, and can also be given as one list.
+/// The snapshots are `OP.rs.snap` and `OP.cu.snap`, in a `snapshots` folder beside the test's file.
+/// `INSTA_UPDATE=always cargo test` writes them.
 ///
 /// ```no_run
 /// #[test]
@@ -20,8 +21,11 @@ use crate::{Diagnostics, Shipped, compile_files};
 #[macro_export]
 #[allow(clippy::test_attr_in_doctest, reason = "the example is a test")]
 macro_rules! assert_snapshots {
-    ($($path:expr),+ $(,)?) => {
-        match $crate::snapshots::texts(::std::env!("CARGO_MANIFEST_DIR"), &[$($path),+]) {
+    ($($path:literal),+ $(,)?) => {
+        $crate::assert_snapshots!([$($path),+])
+    };
+    ($paths:expr) => {
+        match $crate::snapshots::texts(::std::env!("CARGO_MANIFEST_DIR"), &$paths) {
             Ok(texts) => $crate::snapshots::insta::with_settings!(
                 { prepend_module_to_snapshot => false, omit_expression => true },
                 { texts.into_iter().for_each(|(name, text)| $crate::snapshots::insta::assert_snapshot!(name, text)) }
@@ -32,7 +36,7 @@ macro_rules! assert_snapshots {
 }
 
 /// The name and the text of each snapshot.
-pub fn texts(folder: &str, paths: &[&str]) -> Result<Vec<(String, String)>, Diagnostics> {
+pub fn texts(folder: &str, paths: &[impl AsRef<Path>]) -> Result<Vec<(String, String)>, Diagnostics> {
     let paths: Vec<_> = paths.iter().map(|path| Path::new(folder).join(path)).collect();
     let compiled = compile_files(&paths, &Shipped::read())?;
     let texts = compiled.ops.iter().zip(compiled.launchers()).flat_map(|(compiled, launcher)| {

@@ -8,3 +8,5 @@ mod specs;
 
 pub use line::{Line, Operand};
 pub use specs::Specs;
+#[cfg(test)]
+mod ops;

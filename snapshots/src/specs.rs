@@ -17,7 +17,8 @@ impl Specs {
         let folders = FOLDERS.iter().flat_map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir());
         let files = folders.flatten().map(|entry| entry.unwrap().path());
         let specs = files.filter(|file| file.extension().is_some_and(|extension| extension == "gk"));
-        let compile = |spec| gk_compiler::compile_files(&[spec], &Shipped::read()).unwrap_or_else(|why| panic!("{why}")).ops;
+        let compile =
+            |spec| gk_compiler::compile_files(&[spec], &Shipped::read()).unwrap_or_else(|why| panic!("{why}")).ops;
         Self(specs.flat_map(compile).map(|op| (op.op.name.clone(), Program::new(op.op, op.cuda))).collect())
     }
 

@@ -126,9 +126,11 @@ impl Launcher<'_> {
         arguments.extend(callee.leading_input().is_none().then(|| self.device()));
         let input = &self.names.tensors[line.input.0];
         let present = self.op.tensors[line.input.0].is_optional().then(|| quote!(&& #input.is_some()));
+        let (label, tensor) = (format!("d({})", self.op.tensors[line.input.0].name), self.pass(line.input, false));
         quote! {
             if wanted.#input #present {
-                gradients.#input = Some(super::#module::launch(#(#arguments,)* None)?);
+                let gradient = super::#module::launch(#(#arguments,)* None)?;
+                gradients.#input = Some(check.gradient(#label, #tensor, gradient)?);
             }
         }
     }

@@ -67,11 +67,6 @@ impl Launcher<'_> {
         self.value(expr).1
     }
 
-    /// The condition of an `if`, negated.
-    pub(super) fn unless(&self, condition: &Expr) -> TokenStream {
-        self.value(condition).prefix(quote!(!)).1
-    }
-
     fn value(&self, expr: &Expr) -> Code {
         if let Some(formula) = self.formula(expr) {
             let formula = formula.1;

@@ -1,6 +1,6 @@
 //! Rust identifiers for the names in a spec.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use gk_ir::{Op, ParamKind, Step, VarId};
 use proc_macro2::{Ident, Span};
@@ -14,12 +14,14 @@ const KEYWORDS: &str = "_ abstract as async await become box break const continu
 const BESIDE_OPS: &str = "core gk std Device Option Result Tensor";
 
 /// What a launcher's own code names. Parameters are also methods of `Options` and `Wanted`.
-const IN_LAUNCHERS: &str = "axes_of call check clone default device erf gradients int maximum minimum new options volume wanted ALL NONE PROGRAM";
+const IN_LAUNCHERS: &str = "axes_of call check clone default device erf gradient gradients int maximum minimum new options volume wanted ALL NONE PROGRAM";
 
 /// Hands out identifiers, each once.
 #[derive(Clone)]
 pub(super) struct Namer {
-    taken: HashSet<String>,
+    reserved: &'static str,
+    /// Each identifier so far, with how often it was asked for.
+    taken: HashMap<String, usize>,
 }
 
 impl Namer {
@@ -27,20 +29,19 @@ impl Namer {
         Self::avoiding(BESIDE_OPS)
     }
 
-    fn avoiding(reserved: &str) -> Self {
-        Self { taken: KEYWORDS.split(' ').chain(reserved.split(' ')).map(String::from).collect() }
+    fn avoiding(reserved: &'static str) -> Self {
+        Self { reserved, taken: HashMap::new() }
     }
 
-    /// `name` if it is free, then `name_`, `name_2` and so on.
+    /// `name`, with an underscore if it is reserved, and a number if it is taken.
     pub fn fresh(&mut self, name: &str) -> Ident {
-        let mut candidate = name.to_owned();
-        for attempt in 1.. {
-            if self.taken.insert(candidate.clone()) {
-                break;
-            }
-            candidate = if attempt == 1 { format!("{name}_") } else { format!("{name}_{attempt}") };
+        if KEYWORDS.split(' ').chain(self.reserved.split(' ')).any(|word| word == name) {
+            return self.fresh(&format!("{name}_"));
         }
-        Ident::new(&candidate, Span::call_site())
+        match *self.taken.entry(name.to_owned()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => Ident::new(name, Span::call_site()),
+            count => self.fresh(&format!("{name}_{count}")),
+        }
     }
 }
 

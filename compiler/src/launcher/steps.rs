@@ -76,8 +76,8 @@ impl Launcher<'_> {
                 quote!(check.equal(#at, #label, #name, #value)?;)
             }
             Step::Require(at, condition, message) => {
-                let (at, unmet, message) = (self.op.cite(*at), self.unless(condition), self.message(message));
-                quote!(if #unmet { return Err(check.unmet(#at, #message)); })
+                let (at, condition, message) = (self.op.cite(*at), self.expr(condition), self.message(message));
+                quote!(require!(check, #at, #condition, #message);)
             }
             Step::Allocate(tensor) => self.allocate(*tensor),
             Step::Launch(grid) => self.launch(*grid),
@@ -89,6 +89,7 @@ impl Launcher<'_> {
         }
     }
 
+    /// The arguments of a `format!`.
     fn message(&self, pieces: &[Piece]) -> TokenStream {
         let (mut template, mut values) = (String::new(), Vec::new());
         for piece in pieces {
@@ -103,7 +104,7 @@ impl Launcher<'_> {
                 }
             }
         }
-        if template.contains(['{', '}']) { quote!(format!(#template #(, #values)*)) } else { quote!(#template) }
+        quote!(#template #(, #values)*)
     }
 
     /// A tensor's declared shape, as a `&[i64]`.

@@ -120,3 +120,9 @@ fn backward_computes_only_what_is_wanted() {
     assert_eq!(computed(conv2d::Wanted::ALL.weight(false), Some(&bias)), [true, false, true]);
     assert_eq!(computed(conv2d::Wanted::ALL, None), [true, true, false]);
 }
+
+#[test]
+fn a_gradient_must_have_the_shape_of_its_input() {
+    let gradients = shifted::backward(shifted::Wanted::ALL, &zeros(&[2]), &zeros(&[2]), 0);
+    assert_eq!(message(gradients), "shifted: `d(input)` has sizes [4] where it must have [2]");
+}

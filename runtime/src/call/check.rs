@@ -5,7 +5,7 @@ use gk_ir::{Class, DType};
 use super::Int;
 use crate::grid::Layout;
 use crate::tensor::MAX_RANK;
-use crate::{Error, Refusal, Result};
+use crate::{Error, Refusal, Result, Tensor};
 
 /// The checks of one op. They need no device and no addresses.
 #[derive(Clone, Copy, Debug)]
@@ -94,14 +94,19 @@ impl<'a> Check<'a> {
         self.pack(name, &tensor.as_ref().shape, shape)
     }
 
+    /// Checks that what a `grad` line computed has the type and shape of its input.
+    pub fn gradient(self, name: &str, input: &Tensor, gradient: Tensor) -> Result<Tensor> {
+        self.tensor(name, &gradient, input.dtype(), &input.as_ref().shape).map(|()| gradient)
+    }
+
     /// Checks a `let` of a size that is already bound.
     pub fn equal(self, at: &str, size: &str, found: i64, expected: i64) -> Result<()> {
         self.ensure(found == expected, || Refusal::Inconsistent { size: size.into(), found, expected, at: at.into() })
     }
 
     /// The error for a `require` that does not hold.
-    pub fn unmet(self, at: &str, message: impl Into<String>) -> Error {
-        self.refuse(Refusal::Requirement { message: message.into(), at: at.into() })
+    pub fn unmet(self, at: &str, message: String) -> Error {
+        self.refuse(Refusal::Requirement { message, at: at.into() })
     }
 
     /// An optional argument that this call needs.
@@ -127,6 +132,17 @@ impl<'a> Check<'a> {
         }
         Ok(if rank == 0 { 0 } else { mask })
     }
+}
+
+/// A spec's `require`, in a launcher: returns an error with the formatted message unless the condition holds.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __require {
+    ($check:ident, $at:literal, $condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($check.unmet($at, ::std::format!($($message)+)));
+        }
+    };
 }
 
 /// The dimensions that [`Check::axes`] has set a bit for.

@@ -27,5 +27,5 @@ pub use scalar::Scalar;
 pub mod prelude {
     pub use super::{Arguments, Call, Check, Class, Declared, Launch, Program, Scalar};
     pub use super::{axes_of, erf, int, maximum, minimum, volume};
-    pub use crate::{DType, Device, Result, Tensor};
+    pub use crate::{__require as require, DType, Device, Result, Tensor};
 }

@@ -166,8 +166,8 @@ impl<'a> Evaluator<'a> {
             };
             let has_pack = tensor.dims.iter().any(|dim| matches!(dim, Dim::Pack(_)));
             let named = tensor.dims.len() - usize::from(has_pack);
-            check.dtype(&tensor.name, &layout, tensor.elem.resolve(&self.types))?;
             check.rank(&tensor.name, &layout.shape, named, has_pack)?;
+            check.dtype(&tensor.name, &layout, tensor.elem.resolve(&self.types))?;
             let mut rest = &layout.shape[..];
             for (dim, &binds) in tensor.dims.iter().zip(&input.binds_dims) {
                 let length = if matches!(dim, Dim::Pack(_)) { layout.shape.len() - named } else { 1 };
