@@ -56,6 +56,7 @@ impl<'a> Launchers<'a> {
         let items = self.all.iter().map(|launcher| launcher.items(self, launcher.embedded()));
         quote! {
             #[allow(dead_code, non_snake_case, rustdoc::all)]
+            #[allow(clippy::all, clippy::nursery, clippy::pedantic, clippy::restriction)]
             mod #outer {
                 use ::gk::{Device, Result, Tensor};
 
