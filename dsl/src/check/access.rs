@@ -227,7 +227,11 @@ impl Checker<'_> {
     /// The position of a literal axis in a tensor's declared shape. It must not count through a pack.
     fn literal_axis(&mut self, id: TensorId, axis: &syntax::Expr) -> Checked<usize> {
         let ExprKind::Int(number) = self.expect(axis, &Type::Index)?.kind else {
-            return self.fail(axis.span, "an axis in a list must be a literal", "or take an `axes of D` argument");
+            return self.fail(
+                axis.span,
+                "an axis in a list must be a literal",
+                "for any other, take an `axes of D` argument",
+            );
         };
         let dims = self.op.tensors[id.0].dims.iter().enumerate();
         let is_size = |(_, dim): &(usize, &Dim)| matches!(dim, Dim::Size(_));

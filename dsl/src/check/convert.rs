@@ -30,6 +30,7 @@ impl Checker<'_> {
         }
         let hint = match (self.kind(&scalar.expr.ty), self.kind(ty)) {
             (Kind::Any, _) | (_, Kind::Any) => "values of class `any` can only be moved".to_owned(),
+            (_, Kind::Bool) if scalar.adaptive => "write `true` or `false`".to_owned(),
             (_, Kind::Bool) => "compare it with something, as in `!= 0`".to_owned(),
             (Kind::Index, Kind::Float) => "convert it with `as float`".to_owned(),
             _ => format!("convert it with `as {}`", self.type_name(ty)),

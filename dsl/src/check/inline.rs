@@ -90,7 +90,7 @@ impl<'a> Checker<'a> {
         if !fits || !names.into_iter().all(|(name, value)| self.name_part(name, value)) {
             let error =
                 mismatch(format!("`{}` is `{}`, which does not fit", tensor.name, self.tensor_type_name(view.id)));
-            return Err(self.report(error.hint("a name that repeats must stand for one size or type")));
+            return Err(self.report(error.hint("the ranks must match, and a repeated name must be the same size")));
         }
         Ok(())
     }

@@ -138,8 +138,9 @@ impl Checker<'_> {
         if ty == Type::Index && !self.converts(&scalar, &ty) {
             let message = format!("`{}` is an `int`, but this is {}", name.text, self.describe(&scalar.into()));
             let advice = format!("give it another type, as in `var {}: acc(T)`", name.text);
-            return Err(self
-                .report(Error::new(value.span, message).hint("convert it with `as int`, or").note(declared, advice)));
+            return Err(
+                self.report(Error::new(value.span, message).hint("`as int` would convert it").note(declared, advice))
+            );
         }
         if let Some(operator) = operator {
             let old = Scalar::typed(var(id, ty.clone()));

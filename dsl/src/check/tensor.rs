@@ -88,13 +88,17 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Refuses a size that optional inputs share, but that nothing defines.
+    /// Refuses a size that an optional input shares with another parameter, since nothing would compare them.
     pub fn check_optional_sizes_agree(&self) {
         let mut firsts = HashMap::new();
         for size in &self.optional_sizes {
-            if let Some(first) = firsts.insert(&size.name, size.span) {
-                let error = Error::new(size.span, format!("only optional inputs have the size `{}`", size.name));
-                self.report(error.hint("define it with `let`, above the first grid").note(first, "also here"));
+            let namesake = self.scopes.get(&size.name).map(|entry| entry.span);
+            if let Some(first) = firsts.insert(&size.name, size.span).or(namesake) {
+                let error =
+                    Error::new(size.span, format!("no required input or `let` defines the size `{}`", size.name));
+                self.report(
+                    error.hint("define it with `let`, above the first grid").note(first, "the name is also here"),
+                );
             }
         }
     }

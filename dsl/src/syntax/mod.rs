@@ -3,6 +3,7 @@
 //! The tree keeps parentheses and the span of every node, so a formatter can find each literal's spelling and each
 //! comment in the text between nodes.
 
+mod complaint;
 mod expr;
 mod item;
 mod node;

@@ -5,7 +5,8 @@ use std::iter::Peekable;
 use pest::iterators::{Pair, Pairs};
 
 use super::Name;
-use super::parse::{Rule, spelling};
+use super::complaint::spelling;
+use super::parse::Rule;
 use crate::source::{FileId, Span};
 
 /// A matched rule, whose parts are taken from left to right.

@@ -1,10 +1,11 @@
-//! Runs the grammar, and words its complaints.
+//! Runs the grammar.
 
-use pest::error::{ErrorVariant, InputLocation};
+use pest::error::InputLocation;
 use pest::iterators::Pairs;
 use pest::{Parser, Token};
 
 use super::Item;
+use super::complaint::{explain, token_at, too_deep};
 use super::item::item;
 use super::node::Node;
 use crate::diagnostic::{Error, Errors};
@@ -75,130 +76,4 @@ fn check_limits(pairs: Pairs<'_, Rule>, text: &str, file: FileId) -> Result<(), 
         }
     }
     Ok(())
-}
-
-fn too_deep(span: Span) -> Error {
-    Error::new(span, format!("brackets, blocks and operators nest more than {} deep", limits::SYNTAX_DEPTH))
-        .hint("name a part with `let`")
-}
-
-/// The word or the character at an offset.
-fn token_at(text: &str, file: FileId, start: usize) -> Span {
-    let rest = &text[start..];
-    let word = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
-    Span { file, start, end: start + word.max(rest.chars().next().map_or(0, char::len_utf8)) }
-}
-
-fn explain(failure: &ErrorVariant<Rule>, text: &str, token: Span) -> Error {
-    // pest's only other error is that its stack ran low.
-    let ErrorVariant::ParsingError { positives: rules, .. } = failure else { return too_deep(token) };
-    let word = &text[token.range()];
-    let found = match word {
-        "" => "the end of the file".to_owned(),
-        "\n" => "the end of the line".to_owned(),
-        "\"" | "'" | "\\" => format!("`{word}`"),
-        _ => format!("`{}`", word.chars().take(40).flat_map(char::escape_debug).collect::<String>()),
-    };
-    let error = Error::new(token, format!("expected {}, found {found}", expectation(rules)));
-    let before = text[..token.start].trim_end();
-    let ends_line = text[before.len()..token.start].contains('\n');
-    let previous = before.rsplit('\n').next().unwrap_or_default();
-    if rules.contains(&Rule::semicolon) && ends_line && !previous.contains("//") {
-        let end = Span { start: before.len(), end: before.len(), ..token };
-        Error::new(end, format!("expected `;`, found {found}")).hint("add `;` here")
-    } else if text[token.start..].starts_with("/*") || word == "#" {
-        error.hint("a comment starts with `//`")
-    } else if rules.contains(&Rule::escape) {
-        error.hint(r#"a message is one line, whose escapes are \", \\, \n, \t, {{ and }}"#)
-    } else if !word.is_ascii() {
-        error.hint("only comments and messages can hold characters outside ASCII")
-    } else if rules.contains(&Rule::item) || rules.contains(&Rule::EOI) {
-        error.suggest(word, ["use", "fn", "op", "private", "grad"])
-    } else if rules.contains(&Rule::assign) {
-        let keywords = ["let", "var", "require", "tune", "scratch", "grid", "for", "mask"];
-        match word {
-            ";" => error.hint("a block's value has no `;` after it"),
-            _ => error.suggest(previous.trim_start(), keywords),
-        }
-    } else {
-        error
-    }
-}
-
-/// What could have come next, leaving out the many ways to continue an expression if there is anything else.
-fn expectation(rules: &[Rule]) -> String {
-    use Rule::*;
-    let continues = rules.contains(&operator);
-    let mut phrases = Vec::new();
-    for &rule in rules {
-        let phrase = match rule {
-            operator | kw_as | or_absent | field | open_paren | open_bracket | kw_else if continues => continue,
-            item | EOI => "`use`, `fn`, `op` or `grad`".to_owned(),
-            statement => "a statement".to_owned(),
-            expr | operand | optional | outside | negation => "an expression".to_owned(),
-            elem => "a type".to_owned(),
-            param | fn_param => "a parameter".to_owned(),
-            outputs | fresh => "a name and its type, as in `output: T[N]`".to_owned(),
-            axis | range | ranges => "a coordinate, as in `i in N`".to_owned(),
-            grad_line => "`d(input) = ..`".to_owned(),
-            path => "a file name in quotes".to_owned(),
-            assign => "`=`".to_owned(),
-            text | escape | hole => continue,
-            _ => spelling(rule).map_or("a name".to_owned(), |token| format!("`{token}`")),
-        };
-        if !phrases.contains(&phrase) {
-            phrases.push(phrase);
-        }
-    }
-    match phrases.split_last() {
-        None => "an operator".to_owned(),
-        Some((only, [])) => only.clone(),
-        Some((final_one, others)) => format!("{} or {final_one}", others.join(", ")),
-    }
-}
-
-/// The text of a keyword or a punctuation mark.
-pub fn spelling(rule: Rule) -> Option<&'static str> {
-    use Rule::*;
-    Some(match rule {
-        arrow => "->",
-        close_angle => ">",
-        close_brace => "}",
-        close_bracket => "]",
-        close_paren => ")",
-        colon => ":",
-        comma => ",",
-        dots => "..",
-        equals => "=",
-        open_angle => "<",
-        open_brace => "{",
-        open_bracket => "[",
-        open_paren => "(",
-        or_absent => "??",
-        question => "?",
-        quote => "\"",
-        semicolon => ";",
-        kw_as => "as",
-        kw_axes => "axes",
-        kw_by => "by",
-        kw_d => "d",
-        kw_else => "else",
-        kw_fn => "fn",
-        kw_for => "for",
-        kw_grad => "grad",
-        kw_grid => "grid",
-        kw_if => "if",
-        kw_in => "in",
-        kw_let => "let",
-        kw_like => "like",
-        kw_mask => "mask",
-        kw_of => "of",
-        kw_op => "op",
-        kw_require => "require",
-        kw_scratch => "scratch",
-        kw_tune => "tune",
-        kw_use => "use",
-        kw_where => "where",
-        _ => return None,
-    })
 }
