@@ -41,6 +41,8 @@ pub fn explain(failure: &ErrorVariant<Rule>, text: &str, token: Span) -> Error {
         _ if word == "#" || rest.starts_with("/*") => error.hint("a comment starts with `//`"),
         _ if !word.is_ascii() => error.hint("only comments and messages can hold characters outside ASCII"),
         _ if wants(Rule::item) || wants(Rule::EOI) => error.suggest(word, ["use", "fn", "op", "private", "grad"]),
+        "" if wants(Rule::close_brace) => error.hint("a `{` above is never closed"),
+        _ if rules == &[Rule::colon] => error.hint("give it a type, as in `x: T[N]` or `n: int`"),
         _ if wants(Rule::arrow) => error.hint("an op has outputs, as in `-> y: T[N]`"),
         _ if rest.starts_with("..") => error.hint("a coordinate starts at zero: write `i in N`"),
         "^" | "*" if word == "^" || before.ends_with('*') => error.hint("a power is written `pow(x, y)`"),
@@ -63,7 +65,7 @@ fn expectation(rules: &[Rule]) -> String {
             operator | kw_as | or_absent | field | open_paren | open_bracket | kw_else if continues => continue,
             item | EOI => "`use`, `fn`, `op` or `grad`".to_owned(),
             statement => "a statement".to_owned(),
-            expr | operand | optional | outside | negation => "an expression".to_owned(),
+            expr | operand | guarded | optional | outside | negation => "an expression".to_owned(),
             elem => "a type".to_owned(),
             param | fn_param => "a parameter".to_owned(),
             outputs | fresh => "a name and its type, as in `output: T[N]`".to_owned(),
@@ -72,7 +74,6 @@ fn expectation(rules: &[Rule]) -> String {
             path => "a file name in quotes".to_owned(),
             assign => "`=`".to_owned(),
             text | escape | hole => continue,
-            named | name if rules.contains(&operand) || rules.contains(&negation) => continue,
             _ => spelling(rule).map_or("a name".to_owned(), |token| format!("`{token}`")),
         };
         if !phrases.contains(&phrase) {
