@@ -3,8 +3,9 @@
 //! Atoms with one definition are one atom, so a fact about an expression holds for its copies too. An atom never
 //! changes: assigning to a `var` gives it another form.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use gk_ir::{Binary, DType, VarId, ViewId};
 
 use super::form::{AtomId, Form};

@@ -92,10 +92,7 @@ impl Form {
 
     /// The values that the form can take if each atom is anywhere in its entry of `ranges`.
     pub fn range(&self, ranges: &[Interval]) -> Interval {
-        let terms = self.terms.iter().map(|&(atom, coefficient)| match coefficient {
-            1 => ranges[atom.0],
-            _ => ranges[atom.0].mul(Interval::point(coefficient)),
-        });
+        let terms = self.terms.iter().map(|&(atom, coefficient)| ranges[atom.0].scale(coefficient));
         terms.fold(Interval::point(self.constant), Interval::add)
     }
 }

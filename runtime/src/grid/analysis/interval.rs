@@ -80,6 +80,15 @@ impl Interval {
         self.corners(other, i128::saturating_mul)
     }
 
+    /// The product with one value. It is the analysis's inner loop, and 64-bit factors need no overflow check.
+    pub fn scale(self, factor: i128) -> Self {
+        let (Some((least, most)), Ok(factor)) = (self.ends(), i64::try_from(factor)) else {
+            return self.mul(Self::point(factor));
+        };
+        let [a, b] = [least, most].map(|end| i128::from(end) * i128::from(factor));
+        Self::new(a.min(b), a.max(b))
+    }
+
     /// Division that rounds down, and gives zero for a zero divisor.
     pub fn div(self, divisor: Self) -> Self {
         divisor.by_sign(

@@ -1,7 +1,6 @@
 //! Follows loops and reductions: their extents, and the values that they carry from step to step.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use gk_ir::{Coord, Reduction, Stmt, Term, VarId};
 
 use super::Pass;

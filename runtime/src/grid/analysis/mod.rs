@@ -113,8 +113,8 @@ impl<'a> Pass<'a> {
 
     /// Notes that the body computes this value.
     fn measure(&mut self, ty: &Type, value: &Form) {
-        if *ty == Type::Index {
-            self.found.narrow &= NARROW.contains(self.atoms.estimate(value));
+        if *ty == Type::Index && self.found.narrow {
+            self.found.narrow = NARROW.contains(self.atoms.estimate(value));
         }
     }
 }

@@ -61,6 +61,9 @@ impl Place {
 
     /// The coordinates that [`Self::range`] tries one by one.
     pub fn pivots(&self, atoms: &Atoms, form: &Form) -> Coords {
+        if atoms.unblocked.is_empty() {
+            return Coords::new();
+        }
         let mut pivots = atoms.gather([form], |atom| &atom.pivots);
         // Values at which a loop is empty do not count, even for a form that does not use the loop's coordinate.
         for coord in self.coords.iter().filter(|coord| coord.extents.least == 0) {
@@ -83,13 +86,14 @@ impl Place {
     pub fn for_each_case(&self, atoms: &Atoms, pinned: &Coords, mut visit: impl FnMut(&[Interval])) {
         let Some(count) = self.case_count(pinned) else { return };
         let coords = self.coords.iter().filter(|coord| pinned.contains(&coord.var));
-        let digits: Vec<_> = coords.filter_map(|coord| Some((coord.value.as_atom()?, coord.extents.most))).collect();
+        let digits: Vec<_> =
+            coords.filter_map(|coord| Some((coord.value.as_atom()?, coord.extents.most as u32))).collect();
         let affected: Vec<_> = (0..atoms.list.len()).filter(|&id| !atoms.list[id].pivots.is_disjoint(pinned)).collect();
         let mut ranges = atoms.ranges.clone();
-        for case in 0..count {
+        for case in 0..count as u32 {
             let mut rest = case;
             for &(atom, extent) in &digits {
-                ranges[atom.0] = Interval::point(rest % extent);
+                ranges[atom.0] = Interval::point((rest % extent).into());
                 rest /= extent;
             }
             for &id in &affected {

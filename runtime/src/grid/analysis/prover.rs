@@ -21,6 +21,8 @@ pub(super) struct Prover<'a> {
     /// Forms that are at least zero, less those that the current line of search has used.
     facts: Vec<Form>,
     steps_left: i128,
+    /// Whether the current search has stopped anywhere for lack of depth.
+    was_cut_short: bool,
 }
 
 impl<'a> Prover<'a> {
@@ -31,7 +33,7 @@ impl<'a> Prover<'a> {
         let mut facts: Vec<_> = facts.into_iter().cloned().chain(below_extents).collect();
         let rounding: Vec<_> = facts.iter().flat_map(|fact| rounding_facts(atoms, fact)).collect();
         facts.extend(rounding);
-        Self { atoms, place, facts, steps_left: 0 }
+        Self { atoms, place, facts, steps_left: 0, was_cut_short: false }
     }
 
     /// Whether `form` is proved to be at least zero.
@@ -47,9 +49,10 @@ impl<'a> Prover<'a> {
 
     fn least(&mut self, form: &Form, wanted: i128) -> i128 {
         let mut best = self.atoms.estimate(form).least;
+        self.was_cut_short = true;
         for depth in DEPTHS {
-            if best < wanted {
-                self.steps_left = STEPS;
+            if best < wanted && self.was_cut_short {
+                (self.steps_left, self.was_cut_short) = (STEPS, false);
                 best = best.max(self.search(form, wanted, depth));
             }
         }
@@ -61,6 +64,7 @@ impl<'a> Prover<'a> {
         let cases = self.place.case_count(&self.place.pivots(self.atoms, goal)).unwrap_or(0);
         self.steps_left -= 1 + cases / CASES_PER_STEP;
         let mut best = self.place.range(self.atoms, goal).least;
+        self.was_cut_short |= depth == 0 && !goal.terms.is_empty();
         if depth == 0 || !is_modest(goal) {
             return best;
         }

@@ -43,8 +43,12 @@ impl Pass<'_> {
     }
 
     pub(super) fn set(&mut self, var: VarId, value: Form) {
-        self.dependencies[var.0].append(&mut self.atoms.dependencies([&value]));
+        self.depend(var, &value);
         self.values[var.0] = Some(value);
+    }
+
+    fn depend(&mut self, var: VarId, on: &Form) {
+        self.dependencies[var.0].extend(on.atoms().flat_map(|atom| &self.atoms.list[atom.0].depends_on));
     }
 
     /// The variables from outside `stmt` that it assigns to, with their values before it.
@@ -89,7 +93,7 @@ impl Pass<'_> {
         }
         for (var, if_true) in others {
             let if_false = self.values[var.0].take().unwrap_or_default();
-            self.dependencies[var.0].append(&mut self.atoms.dependencies([&condition]));
+            self.depend(var, &condition);
             let value = self.atoms.select(&condition, &if_true, &if_false);
             self.set(var, value);
         }
