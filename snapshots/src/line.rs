@@ -3,7 +3,7 @@
 use gk::DType;
 use gk::call::Value;
 use gk::grid::Layout;
-use gk::plan::{Preferences, Target};
+use gk::plan::{Preferences, Schedule, Target};
 use gk_ir::{Op, ParamKind};
 
 /// A call.
@@ -47,6 +47,8 @@ impl Line {
                 dtype = named;
             } else if let Some(&(_, target)) = Target::NAMED.iter().find(|(name, _)| *name == word) {
                 line.target = target;
+            } else if let Some(&schedule) = Schedule::ALL.iter().find(|schedule| schedule.name() == word) {
+                line.preferences.schedule = Some(schedule);
             } else if let Some((name, value)) = word.split_once('=') {
                 line.scalars.push((name.into(), scalar(value)));
             } else {

@@ -6,9 +6,9 @@ use std::path::Path;
 use gk::call::Program;
 use gk_compiler::Shipped;
 
-const FOLDERS: [&str; 2] = ["../ops", "../ops/examples/specs"];
+const FOLDERS: [&str; 3] = ["../ops", "../ops/examples/specs", "tests/emulator/specs"];
 
-/// The shipped ops and the examples, private ones too.
+/// The shipped ops, the examples and the emulator's own, private ones too.
 pub struct Specs(HashMap<String, Program>);
 
 impl Specs {

@@ -8,12 +8,12 @@ use gk::grid::{Analysis, Bound};
 use gk::plan::{self, Plan, Preferences, Schedule};
 use gk::{DType, Device, cpu};
 use gk_ir::{Class, Elem, Grad, GradLine, Op, ParamKind, Role, TensorId};
+use gk_snapshots::{Line, Specs};
 
 use crate::case::Case;
 use crate::compare::{Accuracy, Expected};
 use crate::job::{Job, Sizes};
 use crate::memory::{Memory, Values};
-use crate::specs::Specs;
 
 #[derive(Clone)]
 enum Argument {
@@ -35,22 +35,20 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// The call that a case states, and those for its gradients if it asks for them.
     pub fn all(case: &'a Case, specs: &'a Specs) -> Vec<Self> {
-        let program = specs.get(&case.op);
+        let program = specs.get(&case.line.op);
         let op = program.op().unwrap();
-        let (mut tensors, mut scalars) = (case.tensors.iter(), case.scalars.clone());
-        let arguments = op.params.iter().map(|param| match param.kind {
-            ParamKind::Tensor(_) => tensors.next().cloned().map(Argument::Tensor),
-            _ => {
-                scalars.extract_if(.., |(name, _)| *name == param.name).next().map(|(_, value)| Argument::Other(value))
-            }
+        let (values, mut tensors) = (case.line.arguments(op), case.tensors.iter());
+        let given = values.iter().filter(|value| **value != Value::Omitted).count();
+        assert!(given == tensors.len() + case.line.scalars.len(), "{}: the op does not take all of this", case.name);
+        let arguments = values.into_iter().map(|value| match value {
+            Value::Tensor(_) => Argument::Tensor(tensors.next().unwrap().clone()),
+            other => Argument::Other(other),
         });
-        let arguments = arguments.map(|given| given.unwrap_or(Argument::Other(Value::Omitted))).collect();
-        assert!(tensors.len() + scalars.len() == 0, "{}: the op does not take all of this", case.line);
 
-        let forward = Self::new(case.line.clone(), case, program, arguments, case.accuracy);
+        let forward = Self::new(case.name.clone(), case, program, arguments.collect(), case.accuracy());
         let mut calls = Vec::new();
-        if case.gradients {
-            let Some(Grad::Lines(lines)) = &op.grad else { panic!("{}: the op has no grad lines", case.line) };
+        if case.line.has("grad") {
+            let Some(Grad::Lines(lines)) = &op.grad else { panic!("{}: the op has no grad lines", case.name) };
             let wanted = lines.iter().filter(|line| forward.prepared.layout(line.input).is_some());
             calls.extend(wanted.map(|line| forward.gradient(line, specs.get(&line.op))));
         }
@@ -150,13 +148,13 @@ impl<'a> Call<'a> {
     fn analyse(&self, launch: &PreparedLaunch) -> (Bound<'_>, Analysis) {
         let bound = Bound::new(self.op(), &launch.binding).unwrap_or_else(|why| panic!("{}: {why}", self.name));
         let mut analysis = Analysis::new(&bound).unwrap_or_else(|why| panic!("{}: {why}", self.name));
-        analysis.narrow &= !self.case.wide_indices;
+        analysis.narrow &= !self.case.line.has("wide");
         (bound, analysis)
     }
 
     /// The plans for each launch: those that the case would get, and then any more from forcing each of `schedules`.
     pub fn plans(&self, schedules: &[Schedule]) -> Vec<Vec<Plan>> {
-        let (cuda, Case { target, preferences, .. }) = (self.program.cuda().unwrap(), self.case);
+        let (cuda, Line { target, preferences, .. }) = (self.program.cuda().unwrap(), &self.case.line);
         let plans = self.prepared.launches().iter().map(|launch| {
             let ((bound, analysis), cuda) = (self.analyse(launch), cuda[launch.binding.grid.0]);
             let forced = schedules.iter().map(|&schedule| Preferences { schedule: Some(schedule), ..*preferences });
@@ -183,7 +181,7 @@ impl<'a> Call<'a> {
             }
         }
 
-        let job = Job::build(plan, &self.case.target, sizes)?;
+        let job = Job::build(plan, &self.case.line.target, sizes)?;
         for (position, launch) in self.prepared.launches().iter().enumerate() {
             let (bound, analysis) = self.analyse(launch);
             if position == emulated {
@@ -208,7 +206,7 @@ impl<'a> Call<'a> {
         }
         self.op().outputs.iter().zip(self.expected.get_or_init(|| self.expect())).try_for_each(|(id, expected)| {
             let outcome =
-                expected.check(tensors[id.0].as_ref().unwrap(), self.case.preferences.tf32, self.only_moves());
+                expected.check(tensors[id.0].as_ref().unwrap(), self.case.line.preferences.tf32, self.only_moves());
             outcome.map_err(|why| format!("`{}` {why}", self.op().tensors[id.0].name))
         })
     }

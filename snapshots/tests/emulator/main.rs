@@ -2,7 +2,7 @@
 //!
 //! `include/` stands in for the device library's PTX wrappers, and `runner/` is the card that they call. It needs `g++`.
 //!
-//! By default each launch in `cases.txt` runs its first plan, and others run until each word of a label has been seen.
+//! By default each launch in `cases.txt` runs its first plan, and others run until each of their features has been seen.
 //! With any of these variables, and `-- --nocapture`, every plan of every schedule that they admit runs and is listed:
 //!
 //! | Variable | Value |
@@ -22,68 +22,21 @@ mod compare;
 mod faults;
 mod job;
 mod memory;
-mod specs;
 mod toolchain;
+mod trial;
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 use std::{env, iter, thread};
 
-use gk::plan::{Plan, Schedule};
+use gk::plan::Schedule;
+use gk_snapshots::Specs;
 
 use crate::call::Call;
 use crate::case::Case;
 use crate::job::Sizes;
-use crate::specs::Specs;
-
-/// One plan for one launch of a call.
-struct Trial<'a> {
-    call: &'a Call<'a>,
-    launch: usize,
-    plan: Plan,
-    is_first: bool,
-}
-
-impl<'a> Trial<'a> {
-    fn all(call: &'a Call<'a>, schedules: &[Schedule]) -> Vec<Self> {
-        let trials = call.plans(schedules).into_iter().enumerate().flat_map(|(launch, plans)| {
-            plans.into_iter().enumerate().map(move |(rank, plan)| Self { call, launch, plan, is_first: rank == 0 })
-        });
-        trials.collect()
-    }
-
-    fn name(&self) -> String {
-        format!("{}, launch {}: {}", self.call.name, self.launch, self.plan.label)
-    }
-
-    /// The words of its label, and the parts of the device library that its constants name, each with its schedule.
-    /// Numbers are left out, so that tile sizes count as one.
-    fn features(&self) -> HashSet<(Schedule, String)> {
-        let sources: Vec<_> = self.plan.kernels.iter().map(|kernel| kernel.render(|_| false).0).collect();
-        let constants = sources.iter().filter_map(|source| Some(source.split_once("struct Plan")?.1));
-        let names = constants.flat_map(|text| text.split(|c: char| !c.is_ascii_alphabetic()));
-        let words = self.plan.label.split([' ', ',']).chain(names.filter(|name| name.starts_with(char::is_uppercase)));
-        let words: HashSet<_> = words.collect();
-        words.into_iter().map(|word| (self.plan.schedule, word.replace(|c: char| c.is_ascii_digit(), ""))).collect()
-    }
-}
-
-/// Each launch's first plan, and then whichever has the most features that none so far has.
-fn sample(trials: Vec<Trial<'_>>) -> Vec<Trial<'_>> {
-    let (mut chosen, rest): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| trial.is_first);
-    let mut rest: Vec<_> = rest.into_iter().map(|trial| (trial.features(), trial)).collect();
-    let mut seen: HashSet<_> = chosen.iter().flat_map(Trial::features).collect();
-    loop {
-        rest.iter_mut().for_each(|(features, _)| features.retain(|feature| !seen.contains(feature)));
-        let news = rest.iter().map(|(features, _)| features.len()).enumerate();
-        let Some((best, 1..)) = news.rev().max_by_key(|&(_, count)| count) else { return chosen };
-        let (features, trial) = rest.remove(best);
-        seen.extend(features);
-        chosen.push(trial);
-    }
-}
+use crate::trial::{Trial, sample};
 
 /// Maps items on every core. Rayon would not do: the CPU device uses it, and a thread that waited for the CPU device
 /// could take up an item that waits for that same result.

@@ -44,19 +44,21 @@ impl Toolchain {
             gk::plan::HEADERS.iter().map(|&(name, text)| (name.into(), text.into())).collect();
         for prefix in ["", "gk/"] {
             headers.extend(
-                texts_in(&home.join("include").join(prefix)).map(|(name, text)| (format!("{prefix}{name}"), text)),
+                texts_in(&home.join("include").join(prefix))
+                    .into_iter()
+                    .map(|(name, text)| (format!("{prefix}{name}"), text)),
             );
         }
         let include = cache.join(format!("include-{}", digest(&headers)));
         headers.iter().for_each(|(name, text)| keep(&include.join(name), text));
 
-        let sources: Vec<_> = texts_in(&home.join("runner")).collect();
+        let sources = texts_in(&home.join("runner"));
         let runner = cache
             .join(format!("runner-{}", digest((&sources, &headers["machine.h"], RUNNER_FLAGS, RUNNER_LINK_FLAGS))));
         // One unit, so that the standard library's headers are read once.
         let (unit, object) = (runner.with_extension("cc"), runner.with_extension("o"));
-        let parts = sources.iter().filter(|(name, _)| name.ends_with(".cc"));
-        keep(&unit, &parts.map(|(name, _)| format!("#include \"{name}\"\n")).collect::<String>());
+        let parts = sources.keys().filter(|name| name.ends_with(".cc"));
+        keep(&unit, &parts.map(|name| format!("#include \"{name}\"\n")).collect::<String>());
         build(&object, &unit, RUNNER_FLAGS, &[&include, &home.join("runner")])
             .and_then(|()| build(&runner, &object, RUNNER_LINK_FLAGS, &[]))
             .unwrap_or_else(|why| panic!("{why}"));
@@ -89,16 +91,10 @@ impl Toolchain {
     }
 }
 
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap_or_else(|why| panic!("{}: {why}", folder.display()));
-    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
-    files.sort();
-    files
-}
-
-fn texts_in(folder: &Path) -> impl Iterator<Item = (String, String)> + use<> {
-    let read = |path: PathBuf| (path.file_name().unwrap().to_str().unwrap().into(), fs::read_to_string(&path).unwrap());
-    files_in(folder).into_iter().map(read)
+/// The name and the text of each file in a folder.
+fn texts_in(folder: &Path) -> BTreeMap<String, String> {
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    files.map(|path| (path.file_name().unwrap().to_str().unwrap().into(), fs::read_to_string(&path).unwrap())).collect()
 }
 
 fn digest(value: impl Hash) -> String {
