@@ -38,8 +38,11 @@ struct Footprint {
 };
 
 // Only elements FIRST to LAST of each line are used, so the packets at its ends can be narrower.
-template <class F, int FIRST, int LAST>
+// Elements outside the tensor get the bits FILL, which FILLED says are the access's own `else` value.
+template <class F, int FIRST, int LAST, bool FILLED, u64 FILL>
 struct Loaded : F {
+  static constexpr bool filled = FILLED;
+
   GK_FN void fetch(const Point& p) {
 #pragma unroll
     for (int line = 0; line < F::SIZE; line += F::LINE) fetch_part<0, F::LINE>(p, line);
@@ -65,7 +68,7 @@ struct Loaded : F {
     } else {
       bool inside = true;
       const auto* from = F::address(p, line + START, inside);
-      const auto packet = Packet<typename F::T, COUNT>::load(from, inside);
+      const auto packet = Packet<typename F::T, COUNT>::load(from, inside, FILL);
 #pragma unroll
       for (int i = 0; i < COUNT; i++) this->values[line + START + i] = packet.get(i);
     }

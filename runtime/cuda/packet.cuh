@@ -39,13 +39,24 @@ struct alignas(sizeof(T) * COUNT) Packet {
     return packet;
   }
 
-  static GK_FN Packet load(const T* from, bool wanted = true) {
+  // Unless `wanted`, it touches no memory and gives elements with the bits `fill`.
+  static GK_FN Packet load(const T* from, bool wanted = true, u64 fill = 0) {
     Packet packet = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) packet.words[i / PER_WORD] |= Word(fill) << i % PER_WORD * 8 * SIZE;
     if (wanted) packet = *(const Packet*)from;
     return packet;
   }
 
   GK_FN void store(T* to) const { *(Packet*)to = *this; }
+
+  // Keeps the work that leads to the store out of a branch, where it would wait for the store before.
+  GK_FN void store_if(bool wanted, T* to) const {
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) ptx::settle(words[i]);
+    ptx::settle(to);
+    if (wanted) store(to);
+  }
 };
 
 }  // namespace gk

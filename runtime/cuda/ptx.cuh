@@ -32,6 +32,13 @@ GK_FN T* global(char* address) {
   return (T*)address;
 }
 
+// Makes the compiler compute a value here, rather than in the branch that uses it.
+template <class T>
+GK_FN void settle(T value) {
+  if constexpr (sizeof(T) == 8) asm volatile("" ::"l"(value));
+  if constexpr (sizeof(T) == 4) asm volatile("" ::"r"(value));
+}
+
 GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // The address of the block's dynamic shared memory, which is aligned to 1024.

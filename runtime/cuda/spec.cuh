@@ -174,10 +174,12 @@ GK_FN auto read(At& at, Tensor<VIEW>, Fallback fallback, const I& index) {
   } else {
     const bool inside = Layout::template contains<CHECKED ? u64(Nth<SITE, Launch::Checks>::value) : 0>(at.point, index);
     Acc<T> value;
-    if constexpr (At::Cache::template has<SITE>)
+    if constexpr (At::Cache::template has<SITE>) {
       value = at.cache.template site<SITE>().get(at.distance);
-    else
+      if (at.cache.template site<SITE>().filled) return value;
+    } else {
       value = Packet<T, 1>::load(at.point.template buffer<T>(VIEW) + Layout::offset(at.point, index), inside).get(0);
+    }
     if constexpr (!same<Fallback, Zero>) value = inside ? value : fallback;
     return value;
   }

@@ -185,7 +185,7 @@ struct PacketWriter {
       const bool exists = Lines::place(p, line + mine);
       const auto part = Target::slope(p, exists).less(batch);
       const auto packet = ptx::shared<Packet<T, WIDTH>>(panel + swizzled(mine, element * sizeof(T)));
-      if (Target::inside(p, start, part)) packet.store(Target::address(p, start, part));
+      packet.store_if(Target::inside(p, start, part), Target::address(p, start, part));
     }
   }
 

@@ -25,6 +25,7 @@ pub struct Tile<'t> {
 pub struct Footprint {
     site: usize,
     is_store: bool,
+    fill: Option<u64>,
     memory: Strided,
     /// The first is the line, which is cut into packets.
     spans: Vec<Span>,
@@ -91,6 +92,7 @@ impl Footprint {
         let mut footprint = Self {
             site: id,
             is_store: site.is_store,
+            fill: site.fill,
             used: (0, spans.first().map_or(0, |span| span.count - 1)),
             memory,
             spans,
@@ -204,7 +206,10 @@ impl Footprint {
         );
         match self.is_store {
             true => cpp!("Stored", footprint, self.whole),
-            false => cpp!("Loaded", footprint, self.used.0, self.used.1),
+            false => {
+                let fill = format!("{:#x}", self.fill.unwrap_or(0));
+                cpp!("Loaded", footprint, self.used.0, self.used.1, self.fill.is_some(), fill)
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use gk_ir::{AccessId, Binary, Coord, DType, Expr, ExprKind, Stmt, Type, VarId, ViewId};
+use half::{bf16, f16};
 
 use super::linear::{Linear, Slot};
 use super::strided::{Dim, Strided};
@@ -58,6 +59,8 @@ pub struct Site {
     pub condition: Condition,
     /// The scopes around it, outermost first, without the grid.
     pub scopes: Vec<usize>,
+    /// A load's `else` value as the bits of an element, if it is a literal that one can hold.
+    pub fill: Option<u64>,
     /// Its access map, if that is affine.
     pub strided: Option<Strided>,
 }
@@ -87,6 +90,7 @@ impl<'a> Problem<'a> {
             is_store: map.is_store,
             condition: map.condition,
             scopes: Vec::new(),
+            fill: None,
             strided: None,
         };
         let mut problem = Self {
@@ -175,8 +179,10 @@ impl<'a> Problem<'a> {
 
     fn add_expr(&mut self, expr: &Expr, place: &Place) {
         let lazy = match &expr.kind {
-            ExprKind::Load(id, _) => {
+            ExprKind::Load(id, fallback) => {
                 self.add_site(*id, place);
+                let dtype = self.sites[id.0].strided.as_ref().map(|strided| strided.dtype);
+                self.sites[id.0].fill = fallback.as_ref().zip(dtype).and_then(|(value, dtype)| bits_of(value, dtype));
                 false
             }
             ExprKind::Select(condition, ..) => !matches!(condition.kind, ExprKind::Present(_)),
@@ -340,6 +346,24 @@ impl<'a> Problem<'a> {
         };
         bound.grid.axes.iter().filter_map(block).collect()
     }
+}
+
+/// The bits of a literal as an element, if that holds it exactly.
+fn bits_of(literal: &Expr, dtype: DType) -> Option<u64> {
+    let value = match literal.kind {
+        ExprKind::Int(value) if dtype.is_integer() => return Some(value as u64 & u64::MAX >> (64 - 8 * dtype.size())),
+        ExprKind::Int(value) => value as f64,
+        ExprKind::Float(bits) => f64::from_bits(bits),
+        _ => return None,
+    };
+    let (bits, held) = match dtype {
+        DType::F16 => (f16::from_f64(value).to_bits().into(), f16::from_f64(value).to_f64()),
+        DType::BF16 => (bf16::from_f64(value).to_bits().into(), bf16::from_f64(value).to_f64()),
+        DType::F32 => ((value as f32).to_bits().into(), f64::from(value as f32)),
+        DType::F64 => (value.to_bits(), value),
+        _ => return None,
+    };
+    (held == value).then_some(bits)
 }
 
 /// How many times slower to count a plan whose block has `size` points, when the spec asks for one of `wanted`.

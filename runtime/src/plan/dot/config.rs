@@ -131,7 +131,7 @@ impl Side {
         let parts = if operand.transposed { self.extent / depth } else { cdiv(self.extent * depth / width, threads) };
         let moves =
             |run: &Run| memory.guards().filter(|(_, dim)| run.axes.iter().any(|a| dim.index.has(a.slot))).count();
-        parts * (1 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
+        parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
     }
 }
 

@@ -5,6 +5,9 @@
 
 namespace gk::ptx {
 
+template <class T>
+GK_FN void settle(T) {}
+
 using machine::block;
 using machine::blocks;
 using machine::commit_copies;
