@@ -54,6 +54,13 @@ pub fn add_nvrtc_folder(folder: PathBuf) {
     gk::gpu::add_nvrtc_folder(folder);
 }
 
+/// A forked child has none of the threads that the CPU device shares its work with, and would wait for them for ever.
+#[pyfunction]
+pub fn after_fork() {
+    // This makes the one thread a pool of its own. It fails only if an earlier fork has done so.
+    std::mem::forget(rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
+}
+
 /// The fields of the package's `Statistics`.
 #[pyfunction]
 pub fn statistics() -> (u64, u64, u64, u64, BTreeMap<&'static str, u64>, BTreeMap<String, u64>) {

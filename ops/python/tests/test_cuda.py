@@ -70,6 +70,7 @@ def test_work_is_queued_on_the_current_stream():
     expected, late, side = gk.conv2d(x, w), torch.zeros_like(x), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
+        gk.conv2d(late, w)  # gives the allocator memory for this stream, which it may wait for
         torch.cuda._sleep(1 << 29)
         late.copy_(x)
         y = gk.conv2d(late, w)

@@ -10,6 +10,7 @@ from torch import nn
 from torch._dynamo.testing import EagerAndRecordGraphs
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
 
 import gk
 
@@ -77,6 +78,17 @@ def test_checkpointing_repeats_the_calls_in_gk(reentrant, device):
         checkpoint(model, x, use_reentrant=reentrant).sum().backward()
     assert routing.taken == {"conv2d": 2, "max_pool2d": 2}
     assert_close(x.grad, torch.autograd.grad(model(x).sum(), x)[0])
+
+
+def test_a_data_loaders_forked_workers_can_run_ops():
+    x = torch.arange(1 << 18)
+    expected = x.flip(0)
+    with gk.enable():
+        x.flip(0)  # large enough to start the CPU device's threads, which a fork does not copy
+        loader = DataLoader(
+            [x], None, num_workers=1, collate_fn=lambda x: x.flip(0), timeout=60, multiprocessing_context="fork"
+        )
+        assert torch.equal(next(iter(loader)), expected)
 
 
 def test_torch_compile_traces_the_routed_calls():

@@ -55,11 +55,9 @@ class Op:
             return self.custom(*args)
         if self.autocast and torch._C._is_any_autocast_enabled():
             args = self._cast(args)
-        return (
-            self._track(args, transformed=True)
-            if torch._C._are_functorch_transforms_active()
-            else self._differentiate(args)
-        )
+        if torch._C._are_functorch_transforms_active():
+            return self._track(args, transformed=True)
+        return self._differentiate(args)
 
     def forward(self, *args: Any) -> Any:
         """Runs the op with no record for autograd."""

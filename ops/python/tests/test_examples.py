@@ -1,0 +1,67 @@
+"""The example specs against PyTorch."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import gk
+
+SPECS = Path(__file__).parents[2] / "examples/specs"
+
+# For each spec: its tensors' shapes, its other arguments, and PyTorch's equivalent.
+EXAMPLES = {
+    "avg_pool2d": ([(2, 8, 13, 16)], {"kernel_size": (3, 2), "stride": 2, "padding": 1}, F.avg_pool2d),
+    "bmm_gelu": ([(3, 70, 64), (3, 64, 40)], {}, lambda a, b: F.gelu(a @ b)),
+    "conv2d_add_relu": (
+        [(2, 32, 9, 8), (40, 32, 3, 3), (2, 40, 5, 4), (40,)],
+        {"stride": 2, "padding": 1},
+        lambda x, w, residual, b, **options: F.relu(F.conv2d(x, w, b, **options) + residual),
+    ),
+    "conv3d": ([(2, 16, 5, 6, 7), (24, 16, 3, 2, 3), (24,)], {"padding": (1, 0, 2), "dilation": (1, 2, 1)}, F.conv3d),
+    "layer_norm": ([(3, 5, 520), (520,), (520,)], {"eps": 0.1}, lambda x, *xs, eps: F.layer_norm(x, [520], *xs, eps)),
+    "matmul": ([(130, 72), (72, 96)], {}, torch.mm),
+    "softmax": ([(3, 5, 1001)], {}, lambda x: x.softmax(-1)),
+}
+# Relative to each value, and to the largest for sums that cancel.
+TOLERANCES = {
+    torch.float16: (2**-10, 2**-18),
+    torch.bfloat16: (2**-7, 2**-18),
+    torch.float32: (2**-18, 2**-18),
+    torch.float64: (2**-44, 2**-44),
+}
+
+
+def load(name):
+    return getattr(gk.load(SPECS / f"{name}.gk"), name)
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in SPECS.glob("*.gk")} == {*EXAMPLES, "embedding"}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("layout", ["dense", "channels_last"])
+def test_example(name, dtype, layout, device):
+    shapes, options, reference = EXAMPLES[name]
+    inputs = [torch.randn(shape).to(dtype) for shape in shapes]
+    expected = reference(*(x.double() for x in inputs), **options)
+    if layout == "channels_last":
+        inputs = [x.movedim(1, -1).contiguous().movedim(-1, 1) if x.dim() > 2 else x for x in inputs]
+    result = load(name)(*(x.to(device) for x in inputs), **options)
+    fake = load(name)(*(x.to("meta") for x in inputs), **options)
+    assert (result.dtype, result.shape, result.stride()) == (dtype, fake.shape, fake.stride())
+    relative, absolute = TOLERANCES[dtype]
+    assert_close(result.cpu().double(), expected, rtol=relative, atol=absolute * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_embedding_gives_zeros_for_a_bad_id(dtype, device):
+    embedding, table = load("embedding"), torch.randn(50, 24, device=device)
+    ids = torch.randint(50, (3, 7), dtype=dtype, device=device)
+    assert torch.equal(embedding(ids, table), F.embedding(ids, table))
+    bad = torch.tensor([-1, 50, torch.iinfo(dtype).max, torch.iinfo(dtype).min], dtype=dtype, device=device)
+    assert torch.equal(embedding(bad, table), torch.zeros(4, 24, device=device))
