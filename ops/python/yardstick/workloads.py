@@ -37,6 +37,9 @@ CONV2D = {
     "vit-patches": Conv2d(64, 3, 224, 768, 16, 16, 0, 1, 1, True),
 }
 
+# The layers with one group and many channels.
+CONV2D_DENSE = [name for name, layer in CONV2D.items() if layer.groups == 1 and layer.c > 3]
+
 # The conv2d layers that are also timed in f32, and those timed backwards.
 CONV2D_F32 = ["resnet-3x3-56", "resnet-3x3-14", "resnet-1x1-56", "vae-512ch"]
 CONV2D_BACKWARD = [name for name in CONV2D if name not in ("resnet-batch1", "vae-128ch", "deeplab-dilated")]

@@ -66,7 +66,7 @@ impl Settings {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Overrides {
     /// Keeps only the plans whose label contains this, wherever any does. A number `n` keeps only the `n`th plan,
-    /// counted from 0 and around again. `GK_PLAN` sets it.
+    /// counted from 0 and around again, and `..n` those before it. `GK_PLAN` sets it.
     pub plan: Option<String>,
     /// Passes every size as an argument. `GK_PASS_SIZES=1` sets it.
     pub pass_sizes: bool,
@@ -105,7 +105,8 @@ impl Overrides {
     /// Applies [`Self::plan`].
     pub(super) fn restrict(&self, plans: &mut Vec<Plan>) {
         let Some(wanted) = &self.plan else { return };
-        match wanted.parse::<usize>() {
+        match wanted.trim_start_matches("..").parse::<usize>() {
+            Ok(end) if wanted.starts_with("..") => plans.truncate(end.max(1)),
             Ok(nth) if !plans.is_empty() => *plans = vec![plans.swap_remove(nth % plans.len())],
             _ if plans.iter().any(|plan| plan.label.contains(wanted)) => {
                 plans.retain(|plan| plan.label.contains(wanted))

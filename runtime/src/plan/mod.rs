@@ -16,6 +16,7 @@ mod source;
 mod strided;
 mod target;
 mod tiling;
+mod variety;
 
 pub use kernel::{Buffer, Fragment, Kernel, MapKind, Plan, Size, TensorMap};
 pub use library::HEADERS;
@@ -32,9 +33,6 @@ pub struct Candidates {
     /// Each schedule or loader that does not apply, with the reason.
     pub ruled_out: Vec<(String, String)>,
 }
-
-/// How many plans a schedule offers at most.
-const MOST_PLANS: usize = 32;
 
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;

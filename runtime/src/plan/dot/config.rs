@@ -340,10 +340,10 @@ impl<'a> Config<'a> {
         format!("{schedule} {}x{} {crew} {} {end}", self.rows.extent, self.columns.extent, self.family())
     }
 
-    /// In how many of the ways that matter most two configurations agree.
+    /// How far two configurations agree in the ways that matter most, for [`crate::plan::variety::varied`].
     pub fn likeness(&self, other: &Self) -> f64 {
         let same =
             [std::ptr::eq(self.sides, other.sides), self.crew == other.crew, self.splits > 1 && other.splits > 1];
-        same.into_iter().map(f64::from).sum()
+        0.015 * same.into_iter().map(f64::from).sum::<f64>()
     }
 }

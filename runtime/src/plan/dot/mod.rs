@@ -17,7 +17,8 @@ use std::collections::HashSet;
 use gk_ir::DType;
 
 use super::problem::Problem;
-use super::{Candidates, MOST_PLANS, Preferences, Schedule};
+use super::variety::varied;
+use super::{Candidates, Preferences, Schedule};
 use arrangement::Arrangement;
 use config::{Config, Sides};
 use product::Product;
@@ -55,8 +56,8 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candida
     for sides in &sides {
         configs.extend(Config::all(problem, sides).map(|config| (cost::estimate(problem, &config), config)));
     }
-    let plans = varied(configs).into_iter().map(|(cost, config)| config.plan(problem, cost));
-    found.plans.extend(plans);
+    let configs = varied(configs, Config::label, Config::likeness);
+    found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(problem, cost)));
     if schedule == Schedule::Wgmma {
         found.ruled_out.extend(arrangements.first().into_iter().flat_map(|best| best.ruled_out(problem)));
     }
@@ -87,22 +88,4 @@ fn best_arrangements<'p>(problem: &Problem<'_>, product: &'p Product, schedule: 
     let mut seen = HashSet::new();
     rated.retain(|((_, family), _)| seen.insert(family.clone()));
     rated.into_iter().take(ARRANGEMENTS).map(|(_, arrangement)| arrangement).collect()
-}
-
-/// The best configurations. Each one that is like some already taken counts as a little slower, so that the first few,
-/// which are all that quick tuning times, differ in the ways that the cost model is least sure of.
-fn varied(mut configs: Vec<(f64, Config<'_>)>) -> Vec<(f64, Config<'_>)> {
-    configs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    configs.truncate(8 * MOST_PLANS);
-    let mut taken: Vec<(f64, Config<'_>)> = Vec::new();
-    let mut labels = HashSet::new();
-    while taken.len() < MOST_PLANS {
-        let Some(best) = (0..configs.len()).min_by(|&a, &b| configs[a].0.total_cmp(&configs[b].0)) else { break };
-        let (cost, config) = configs.swap_remove(best);
-        if labels.insert(config.label()) {
-            configs.iter_mut().for_each(|(cost, other)| *cost *= 1.0 + 0.015 * config.likeness(other));
-            taken.push((cost, config));
-        }
-    }
-    taken
 }

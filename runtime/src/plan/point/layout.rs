@@ -101,6 +101,15 @@ impl Layout {
         cdiv(self.points.count(), self.threads / self.team).saturating_mul(self.splits)
     }
 
+    /// How far two layouts agree in the ways that matter most, for [`crate::plan::variety::varied`].
+    pub fn likeness(&self, other: &Self) -> f64 {
+        let ways = |layout: &Self| {
+            let (lanes, inner) = (layout.points.size(), layout.points.0.first().map_or(1, |run| run.tile));
+            [lanes * layout.phases[0].steps.size(), inner, lanes * 1024 + inner, layout.team * layout.splits]
+        };
+        0.01 * ways(self).into_iter().zip(ways(other)).filter(|(a, b)| a == b).count() as f64
+    }
+
     pub fn label(&self, problem: &Problem<'_>) -> String {
         let tiles = |tiling: &Tiling| -> String {
             let name = |run: &Run| if run.axes.len() > 1 { "flat" } else { problem.slots[run.first()].name.as_str() };

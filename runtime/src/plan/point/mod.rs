@@ -9,8 +9,9 @@ mod source;
 
 use std::collections::HashSet;
 
+use super::Plan;
 use super::problem::Problem;
-use super::{MOST_PLANS, Plan};
+use super::variety::varied;
 use layout::Layout;
 use shape::Shape;
 
@@ -32,8 +33,9 @@ pub fn plan(problem: &Problem<'_>, limit: f64) -> Vec<Plan> {
         let neighbours = shape.neighbours(&best.choice);
         neighbours.into_iter().for_each(|choice| search.add(problem, &shape, choice));
     }
-    search.found.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-    search.found.iter().take(MOST_PLANS).map(|found| found.layout.plan(problem, &shape, found.cost)).collect()
+    let layouts = search.found.into_iter().map(|found| (found.cost, found.layout)).collect();
+    let layouts = varied(layouts, |layout| layout.label(problem), Layout::likeness);
+    layouts.into_iter().map(|(cost, layout)| layout.plan(problem, &shape, cost)).collect()
 }
 
 #[derive(Default)]
