@@ -84,9 +84,11 @@ struct Run {
   using Count = C;
   static constexpr int tile = TILE, slot = First::slot;
 
+  static GK_FN Index points(const Point& p) { return (First::Extent::get(p) * ... * Rest::Extent::get(p)); }
+
   // Sets the coordinates to their `flat`th point, and tells whether there is one. If not, they are still in range.
   static GK_FN bool place(Point& p, Index flat) {
-    const bool real = EXACT || flat < (First::Extent::get(p) * ... * Rest::Extent::get(p));
+    const bool real = EXACT || flat < points(p);
     if (!real) flat = 0;
     if constexpr (sizeof...(Rest) == 0) {
       return First::set(p, flat) & real;
@@ -131,6 +133,12 @@ struct Tiling {
       element /= Runs::tile, i++),
      ...);
     return real;
+  }
+
+  // How many points the first run has from an element of a tile on.
+  static GK_FN Index left(const Point& p, const Cursor& cursor, u32 element) {
+    using First = Nth<0, List<Runs...>>;
+    return First::points(p) - (cursor.digits[0] * First::tile + element % First::tile);
   }
 
   // Sets each run's first coordinate to an element's distance from the start of its tile.

@@ -111,12 +111,11 @@ GK_FN f32 min_or_nan(f32 a, f32 b) {
 }
 
 // Starts copying 4, 8 or 16 bytes to shared memory; or zeros, without touching `from`, unless `wanted`.
-// REREAD keeps the source in the L1 cache.
-template <int BYTES, bool REREAD>
+template <int BYTES>
 GK_FN void copy_async(u32 to, const void* from, bool wanted) {
 #if __CUDA_ARCH__ >= 800
   const u32 bytes = wanted ? BYTES : 0;
-  if constexpr (BYTES == 16 && !REREAD)
+  if constexpr (BYTES == 16)
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
   else
     asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(bytes), "n"(BYTES));

@@ -1,13 +1,13 @@
 // Copies operands to scratch memory, in layouts that a dot's loaders can read in packets.
 #pragma once
-#include "gk/constants.cuh"
+#include "gk/strided.cuh"
 
 namespace gk {
 
 // A thread transposes a small tile in its registers. `X` tiles the dimension that is innermost in the copy, whose
 // padding becomes zeros, and `Y` all the others in the source's order. ACROSS neighbouring threads lie along X.
 // The source is read in packets of ALONG_X or of ALONG_Y elements.
-template <class T, int VIEW, class From, class To, class X, class Y, int ALONG_X, int ALONG_Y, int ACROSS, class Blocks>
+template <class T, class From, class To, class X, class Y, int ALONG_X, int ALONG_Y, int ACROSS, class Blocks>
 struct Repack {
   // Runs `block` if it is one of this copy's, and counts those off.
   static GK_FN void run(const Args& args, Index& block) {
@@ -31,7 +31,7 @@ struct Repack {
 #pragma unroll
       for (int i = 0; i < X::SIZE; i += ALONG_X) {
         const bool real = X::place(p, x, i) & Y::place(p, y, j);
-        const auto packet = Packet<T, ALONG_X * ALONG_Y>::load(p.buffer<T>(VIEW) + From::get(p), real);
+        const auto packet = From::template load<T, ALONG_X * ALONG_Y>(p, real);
 #pragma unroll
         for (int e = 0; e < ALONG_X * ALONG_Y; e++) tile[j + e / ALONG_X][i + e % ALONG_X] = packet.get(e);
       }

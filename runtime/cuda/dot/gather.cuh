@@ -5,7 +5,7 @@
 namespace gk {
 
 // Copies packets of WIDTH elements that are neighbours in memory: along the sum, or if TRANSPOSED across it.
-template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, bool REREAD, class Source>
+template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, class Source>
 struct Gather : Operand<T, Outer, TRANSPOSED> {
   static constexpr bool COPIES = true;
 
@@ -28,9 +28,8 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
 #pragma unroll
       for (int i = 0; i < OUTERS; i++)
         if (TRANSPOSED || Outer::extent % LINES == 0 || outer(thread, i) < Outer::extent)
-          ptx::copy_async<WIDTH * sizeof(T), REREAD>(to + this->offset(outer(thread, i), summed(thread, j)),
-                                                     Source::address(p, outers[i], part),
-                                                     Source::inside(p, outers[i], part));
+          ptx::copy_async<WIDTH * sizeof(T)>(to + this->offset(outer(thread, i), summed(thread, j)),
+                                             Source::address(p, outers[i], part), Source::inside(p, outers[i], part));
     }
   }
 

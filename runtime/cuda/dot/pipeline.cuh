@@ -1,7 +1,9 @@
 // The mma and fma schedules. A block computes one tile; all its threads load, some steps ahead, and all multiply.
 #pragma once
-#include "gk/dot/epilogue.cuh"
 #include "gk/dot/gather.cuh"
+#include "gk/dot/split.cuh"
+#include "gk/dot/staged.cuh"
+#include "gk/dot/woven.cuh"
 
 namespace gk {
 
@@ -111,6 +113,7 @@ GK_FN void run_pipeline(const Args& args) {
 
   // Staging reuses the stages' memory.
   if constexpr (Epilogue::STAGING_BYTES > 0) ptx::sync_block();
+  Plan::Bundle::repair(tile, totals, group);
   Epilogue epilogue;
   epilogue.run(tile, totals, group);
   epilogue.finish(group);

@@ -7,11 +7,13 @@
 //   Steps, Splits       the summed coordinates in steps of 128 bytes, and how many blocks share them
 //   SLICES              how many 32-byte slices of a step can be other than zero
 //   Left, Right         the loaders of the row and the column operand
+//   Bundle              how small products share a tile
 //   Epilogue            what becomes of the totals
 //   GROUPS, BANDS       the warpgroups that multiply, and the bands of 64 rows that each holds
 //   STAGES              the steps that shared memory holds
 #pragma once
 #include "gk/probe.cuh"
+#include "gk/strided.cuh"
 
 namespace gk {
 
@@ -27,6 +29,11 @@ struct Side {
     const Index chunk = p.at[SLOT] * CHUNKS + (CHUNKS > 1 ? element / CHUNK : 0);
     const bool real = Chunks::count(p) % CHUNKS == 0 || chunk < Chunks::count(p);
     return Chunks::place(p, Chunks::seek(p, real ? chunk : 0), CHUNKS > 1 ? element % CHUNK : element) & real;
+  }
+
+  // How many elements there are from this one, which exists, to the end of the chunks' first run.
+  static GK_FN Index left(const Point& p, u32 element) {
+    return Chunks::left(p, Chunks::seek(p, p.at[SLOT] * CHUNKS + element / CHUNK), element % CHUNK);
   }
 };
 
@@ -70,8 +77,9 @@ struct Operand {
   static constexpr int TMA_BYTES = 0;
   static constexpr bool COPIES = false, WRITES = false;
 
-  // Only a Halo has patches.
+  // For a loader of patches: their size, and whether threads rather than the TMA fill them.
   static constexpr int PATCH_BYTES = 0;
+  static constexpr bool TURNS = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));
@@ -85,49 +93,10 @@ struct Operand {
   static GK_FN void prepare(const Args&) {}
 };
 
-// A subscript that can leave its tensor.
-template <class S, class Size>
-struct Guard {
-  using Subscript = S;
-  static GK_FN bool admits(const Point& p, UIndex index) { return index < UIndex(Size::get(p)); }
-};
-
-// An access as a linear offset and guards. Both are sums, so rows, columns and steps each give their part once.
-template <class T, int BUFFER, class Offset, class... Guards>
-struct Strided {
-  struct Part {
-    UIndex offset, guards[sizeof...(Guards) + 1];
-    bool real;
-
-    // Takes away the batch coordinates' part, so that it is not counted twice.
-    GK_FN Part less(const Part& batch) const {
-      Part rest = *this;
-      rest.offset -= batch.offset;
-#pragma unroll
-      for (int i = 0; i < int(sizeof...(Guards)); i++) rest.guards[i] -= batch.guards[i];
-      return rest;
-    }
-  };
-
-  static GK_FN Part base(const Point& p, bool real) {
-    return {UIndex(Offset::get(p)), {UIndex(Guards::Subscript::get(p))...}, real};
-  }
-
-  // The part of those coordinates that are not zero in `p`.
-  static GK_FN Part slope(const Point& p, bool real) {
-    return {Offset::slope(p), {Guards::Subscript::slope(p)...}, real};
-  }
-
-  static GK_FN T* address(const Point& p, const Part& a, const Part& b) {
-    return p.buffer<T>(BUFFER) + Index(a.offset + b.offset);
-  }
-
-  static GK_FN bool inside(const Point& p, const Part& a, const Part& b) {
-    int i = 0;
-    bool inside = a.real & b.real;
-    ((inside &= Guards::admits(p, a.guards[i] + b.guards[i]), i++), ...);
-    return inside;
-  }
+// Where a warpgroup is: its first row in the tile, its staging memory, and a thread's place in it.
+struct Group {
+  int index;
+  u32 row, staging, thread;
 };
 
 // A thread's totals. In each band of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.

@@ -60,38 +60,6 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
   Point chunks[Outer::CHUNKS];
 };
 
-// A window whose taps overlap. Each chunk's patch of LINES lines is loaded once for all the taps, which are the first
-// TAPS runs of the steps. A tap is then the same patch, read from the line `Tap` on: the swizzle follows the address.
-// Groups of 8 rows start GROUP_LINES apart.
-template <class T, class Outer, class Steps, class Copy, int TAPS, class Tap, int LINES, int GROUP_LINES>
-struct Halo : Tma<T, Outer, Steps, false, Copy> {
-  static constexpr int CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES, PITCH = GROUP_LINES * LINE_BYTES;
-  static constexpr int BYTES = 0, TMA_BYTES = 0, PATCH_BYTES = Outer::CHUNKS * CHUNK_BYTES;
-  using Cursor = typename Steps::Cursor;
-
-  static GK_FN bool starts_patch(const Cursor& step) {
-    bool first = true;
-#pragma unroll
-    for (int i = 0; i < TAPS; i++) first &= step.digits[i] == 0;
-    return first;
-  }
-
-  GK_FN void load_patch(u32 to, u32 barrier, const Cursor& step) const {
-    ptx::barrier_expect(barrier, Outer::CHUNKS * LINES * LINE_BYTES);
-    this->copy(to, CHUNK_BYTES, barrier, step);
-  }
-
-  template <class Grid>
-  GK_FN void load(u32, u32, const Point&, const Cursor&, u32) const {}
-
-  static GK_FN u32 start_of(u32 outer) { return outer / Outer::CHUNK * CHUNK_BYTES + outer % Outer::CHUNK / 8 * PITCH; }
-
-  static GK_FN u32 tap_offset(Point p, const Cursor& step) {
-    Steps::place(p, step, 0);
-    return Tap::get(p) * LINE_BYTES;
-  }
-};
-
 // Writes a staged panel as one box.
 template <class Copy>
 struct BoxWriter {

@@ -3,12 +3,14 @@
 //
 // Beside the constants of every dot, a plan has:
 //   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
-//   PATCHES       the patches of a Halo that shared memory holds
+//   PATCHES       the patches that shared memory holds
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
-#include "gk/dot/epilogue.cuh"
 #include "gk/dot/gather.cuh"
-#include "gk/dot/tma.cuh"
+#include "gk/dot/patch.cuh"
+#include "gk/dot/split.cuh"
+#include "gk/dot/staged.cuh"
+#include "gk/dot/woven.cuh"
 
 namespace gk {
 
@@ -53,8 +55,8 @@ class WgmmaSchedule {
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
-  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS;
-  using Patched = If<(Left::PATCH_BYTES > 0), Left, Right>;
+  static constexpr bool TURNS = Left::TURNS || Right::TURNS, TAKE_TURNS = Plan::TAKE_TURNS;
+  using Windowed = If<(Left::PATCH_BYTES > 0), Left, Right>;
 
   const Args& args;
   Ring<Plan::STAGES, STAGE_BYTES> stages;
@@ -64,7 +66,8 @@ class WgmmaSchedule {
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
-    if (!leads && !COPIES && !WRITES) return;
+    const bool fills_stages = leads || COPIES || WRITES, fills_patches = leads || TURNS;
+    if (!fills_stages && !fills_patches) return;
     Left left;
     Right right;
     for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
@@ -74,12 +77,13 @@ class WgmmaSchedule {
 #pragma unroll 1
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
         if constexpr (PATCH_BYTES > 0) {
-          if (leads && Patched::starts_patch(tile.step)) {
+          if (fills_patches && Windowed::Shape::starts(tile.step)) {
             patches.wait_until_emptied();
-            if (ptx::elect()) patched(left, right).load_patch(patches.buffer(), patches.filled(), tile.step);
+            windowed(left, right).load_patch(patches.buffer(), patches.filled(), tile.point, tile.step, thread);
             patches.advance();
           }
         }
+        if (!fills_stages) continue;
         stages.wait_until_emptied();
         const u32 to = stages.buffer(), barrier = stages.filled();
         if (TMA_BYTES > 0 && leads && ptx::elect()) {
@@ -104,7 +108,7 @@ class WgmmaSchedule {
     }
   }
 
-  static GK_FN const Patched& patched(const Left& left, const Right& right) {
+  static GK_FN const Windowed& windowed(const Left& left, const Right& right) {
     if constexpr (Left::PATCH_BYTES > 0)
       return left;
     else
@@ -115,7 +119,7 @@ class WgmmaSchedule {
   template <class From>
   GK_FN u64 describe(const Work& tile, u32 in_stage, u32 outer) const {
     u32 address = stages.buffer() + in_stage;
-    if constexpr (From::PATCH_BYTES > 0) address = patches.buffer() + From::tap_offset(tile.point, tile.step);
+    if constexpr (From::PATCH_BYTES > 0) address = patches.buffer() + From::Shape::tap_offset(tile.point, tile.step);
     constexpr u64 BLOCKS = From::TRANSPOSED ? 64 * LINE_BYTES : 16, SWIZZLE = 1ull << 62;
     return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 |
            SWIZZLE;
@@ -142,7 +146,7 @@ class WgmmaSchedule {
 #pragma unroll 1
     for (Index step = 0; step < tile.steps; step++) {
       if constexpr (PATCH_BYTES > 0)
-        if (Patched::starts_patch(tile.step)) patches.wait_until_filled();
+        if (Windowed::Shape::starts(tile.step)) patches.wait_until_filled();
       stages.wait_until_filled();
       if constexpr (COPIES) ptx::fence_async();
       u64 a[Plan::BANDS];
@@ -163,7 +167,7 @@ class WgmmaSchedule {
       stages.advance();
       if constexpr (PATCH_BYTES > 0) {
         tile.advance();
-        held_patch = Patched::starts_patch(tile.step) ? patches.emptied() : 0;
+        held_patch = Windowed::Shape::starts(tile.step) ? patches.emptied() : 0;
         if (held_patch) patches.advance();
       }
     }
@@ -194,8 +198,9 @@ class WgmmaSchedule {
         if (at >= apart) skip(at - apart);
         ptx::barrier_wait(turns + 8 * index, turn);
       }
-      Epilogue::template announce<Plan>(tile.point, group);
+      Epilogue::template announce<Grid, Plan>(tile.point, group);
       multiply(tile, totals, group);
+      Plan::Bundle::repair(tile, totals, group);
       epilogue.run(tile, totals, group);
     }
     epilogue.finish(group);
@@ -216,7 +221,7 @@ class WgmmaSchedule {
     if (ptx::thread() == 0) {
       constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (COPIES + WRITES), WARPS);
-      patches.init(1, WARPS);
+      patches.init(TURNS ? 128 : 1, WARPS);
       ptx::barrier_init(turns, 4);
       ptx::barrier_init(turns + 8, 4);
       ptx::fence_async();

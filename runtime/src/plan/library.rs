@@ -10,12 +10,17 @@ macro_rules! headers {
 pub const HEADERS: &[(&str, &str)] = headers![
     "constants",
     "core",
+    "dot/bundle",
     "dot/epilogue",
     "dot/gather",
+    "dot/patch",
     "dot/pipeline",
+    "dot/split",
+    "dot/staged",
     "dot/tile",
     "dot/tma",
     "dot/wgmma",
+    "dot/woven",
     "footprint",
     "packet",
     "point",
@@ -25,4 +30,5 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "repack",
     "scalar",
     "spec",
+    "strided",
 ];

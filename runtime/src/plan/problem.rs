@@ -14,6 +14,7 @@ use crate::grid::{Analysis, Bound, Condition};
 /// Sizes that index integers of 32 bits can hold, with room for a tile's tail.
 pub const NARROW: i64 = (1 << 31) - (1 << 20);
 
+#[derive(Clone)]
 pub struct Problem<'a> {
     pub bound: &'a Bound<'a>,
     pub analysis: &'a Analysis,
@@ -32,6 +33,7 @@ pub struct Problem<'a> {
     lets: HashMap<VarId, &'a Expr>,
 }
 
+#[derive(Clone)]
 pub struct SlotInfo {
     pub name: String,
     pub range: (i64, i64),
@@ -43,6 +45,7 @@ pub struct SlotInfo {
     pub depends_on: Vec<Slot>,
 }
 
+#[derive(Clone)]
 pub struct Scope<'a> {
     /// `None` for the grid.
     pub stmt: Option<&'a Stmt>,
@@ -66,6 +69,7 @@ pub struct Site {
 }
 
 /// A slot for the part of a subscript that is not affine.
+#[derive(Clone)]
 pub struct Shift {
     pub slot: Slot,
     pub site: usize,
@@ -119,6 +123,13 @@ impl<'a> Problem<'a> {
         let depends_on = self.slots_of(depends_on);
         self.slots.push(SlotInfo { name, range, fixed: false, given: None, depends_on });
         self.slots.len() - 1
+    }
+
+    /// Adds a coordinate that a schedule has of its own.
+    pub fn add_coordinate(&mut self, extent: i64) -> Slot {
+        let slot = self.add_slot(String::new(), (0, extent - 1), &[]);
+        self.slots[slot].fixed = true;
+        slot
     }
 
     fn add_scope(&mut self, stmt: Option<&'a Stmt>, coords: &[Coord], at_top: bool) {

@@ -6,40 +6,97 @@ use super::problem::Problem;
 use super::source::{Draft, SPARE_SLOTS};
 use super::strided::{Dim, Strided};
 use super::tiling::{Axis, Run, Tiling};
-use super::{Buffer, Kernel, cdiv, power_of_two, product, round_up};
+use super::{Buffer, Kernel, alignment, cdiv, power_of_two, product, round_up};
 
 const THREADS: i64 = 128;
 
 #[derive(Clone, Debug)]
 pub struct Repack {
-    /// The original, with its dimensions in the order of the copy's, innermost first.
+    /// The original, subscripted by the copy's own coordinates.
     from: Strided,
-    /// The copy.
+    /// The extents of those coordinates, innermost first.
+    extents: Vec<i64>,
+    /// The first extent, with the zeros that follow it.
+    padded: i64,
+    /// The copy, subscripted by the grid's coordinates.
     pub to: Strided,
     /// The bytes of the original that are read.
     read: f64,
+}
+
+/// The slot of the copy's coordinate `d`.
+fn own_slot(problem: &Problem<'_>, d: usize) -> Slot {
+    problem.spare_slot(SPARE_SLOTS) + d
+}
+
+/// A dimension that is subscripted by one slot alone.
+fn whole(slot: Slot, size: i64, stride: i64) -> Dim {
+    Dim::new(size, stride, Linear::of(slot), (0, size - 1))
 }
 
 impl Repack {
     /// `None` if `slot` does not subscript a dimension by itself.
     pub fn new(problem: &Problem<'_>, original: &Strided, slot: Slot) -> Option<Self> {
         let mut from = original.split(problem, false);
-        let inner = from.dims.iter().position(|dim| dim.coordinate() == Some(slot))?;
-        let inner = from.dims.remove(inner);
+        let mut inner = from.take_own(slot)?;
+        inner.padded = round_up(inner.size, power_of_two(inner.size).min(from.widest()));
         from.dims.sort_by_key(|dim| dim.stride);
         from.dims.insert(0, inner);
         from.name = format!("{} repacked by {slot}", original.name);
 
-        let mut to = Strided { buffer: Buffer::Scratch, offset: 0, misalignment: 0, ..from.clone() };
-        to.dims[0].padded = round_up(to.dims[0].size, power_of_two(to.dims[0].size).min(from.widest()));
+        let mut dims = from.dims.clone();
+        from.dims = dims.iter().enumerate().map(|(d, dim)| whole(own_slot(problem, d), dim.size, dim.stride)).collect();
+        // With its border of zeros in the copy, a window's row of narrow pixels is one unguarded run of memory.
+        let pixels = from.widest() / dims[0].padded;
+        if let Some(next) = dims.get_mut(1).filter(|next| pixels > 1 && next.is_guarded()) {
+            let (low, size) = (next.range.0, round_up(next.range.1 - next.range.0 + 1, pixels));
+            if size <= 2 * next.size {
+                let source = &mut from.dims[1];
+                (source.index.constant, source.range) = (low, (low, low + size - 1));
+                *next = Dim::new(size, 0, next.index.clone().shifted(-low), (0, size - 1));
+            }
+        }
+        let extents = dims.iter().map(|dim| dim.size).collect();
+        let repack = Self::laid_out(original.bytes(problem), from, extents, dims[0].padded, dims)?;
+        // A broadcast tensor would grow, and scratch memory is meant to stay near the size of the tensors themselves.
+        let grows = repack.from.dims.iter().any(|dim| dim.stride == 0) && repack.bytes() > 1 << 17;
+        (!grows).then_some(repack)
+    }
+
+    /// A block-diagonal copy, with `size` neighbouring values of `batch` along each diagonal. Each of `sides`, the inner
+    /// first, is a coordinate and the slot that runs through it for all the blocks. `number` counts the diagonals.
+    pub fn diagonal(
+        problem: &Problem<'_>,
+        original: &Strided,
+        (batch, number, size): (Slot, Slot, i64),
+        sides: [(Slot, Slot); 2],
+    ) -> Option<Self> {
+        let mut from = original.split(problem, false);
+        let (inner, outer, blocks) = (from.take_own(sides[0].0)?, from.take_own(sides[1].0)?, from.take_own(batch)?);
+        let mut rest = std::mem::take(&mut from.dims);
+        rest.push(whole(number, blocks.size / size, blocks.stride * size));
+
+        let own = [(inner.size, inner.stride), (size, 0), (outer.size, outer.stride), (size, blocks.stride)];
+        let own: Vec<_> = own.into_iter().chain(rest.iter().map(|dim| (dim.size, dim.stride))).collect();
+        from.dims = own.iter().enumerate().map(|(d, &(size, by))| whole(own_slot(problem, d), size, by)).collect();
+        let off_diagonal = Linear::of(own_slot(problem, 1)).plus(-1, &Linear::of(own_slot(problem, 3)));
+        from.dims.push(Dim::new(1, 0, off_diagonal, (1 - size, size - 1)));
+        from.name = format!("{} in diagonals of {size}", original.name);
+
+        let wide = [whole(sides[0].1, size * inner.size, 0), whole(sides[1].1, size * outer.size, 0)];
+        let extents = own.iter().map(|own| own.0).collect();
+        Self::laid_out(original.bytes(problem), from, extents, inner.size, wide.into_iter().chain(rest).collect())
+    }
+
+    /// Gives the copy's dimensions their strides.
+    fn laid_out(read: f64, from: Strided, extents: Vec<i64>, padded: i64, mut dims: Vec<Dim>) -> Option<Self> {
         let mut stride = 1;
-        for dim in &mut to.dims {
+        for dim in &mut dims {
             dim.stride = stride;
             stride = stride.checked_mul(dim.padded)?;
         }
-        // A broadcast tensor would grow, and scratch memory is meant to stay near the size of the tensors themselves.
-        let grows = from.dims.iter().any(|dim| dim.stride == 0) && stride > 1 << 16;
-        (!grows).then_some(Self { read: original.bytes(problem), from, to })
+        let to = Strided { buffer: Buffer::Scratch, offset: 0, misalignment: 0, dims, ..from.clone() };
+        Some(Self { from, extents, padded, to, read })
     }
 
     /// The scratch memory that the copy takes.
@@ -61,7 +118,7 @@ impl Repack {
 
     /// One kernel that makes all these copies.
     pub fn kernel(problem: &Problem<'_>, repacks: &[&Repack]) -> Option<Kernel> {
-        let more_slots = repacks.iter().map(|repack| repack.from.dims.len()).max()?;
+        let more_slots = repacks.iter().map(|repack| repack.extents.len()).max()?;
         let (copies, blocks): (Vec<_>, Vec<_>) = repacks.iter().map(|repack| repack.code(problem)).unzip();
         Some(problem.kernel(Draft {
             purpose: "repack",
@@ -77,16 +134,14 @@ impl Repack {
 
     /// As a `gk::Repack`, and its blocks.
     fn code(&self, problem: &Problem<'_>) -> (Code, i64) {
-        // The copy has a coordinate of its own for each dimension.
-        let slot = |d: usize| problem.spare_slot(SPARE_SLOTS) + d;
-        let whole = |memory: &Strided, name: &str| {
-            let dim = |(d, dim): (usize, &Dim)| Dim::new(dim.size, dim.stride, Linear::of(slot(d)), (0, dim.size - 1));
-            let dims = memory.dims.iter().enumerate().map(dim).collect();
-            Strided { name: format!("{} {name}", memory.name), dims, ..memory.clone() }
-        };
-        let (from, to) = (whole(&self.from, "from"), whole(&self.to, "to"));
-        let mut axes = from.dims.iter().enumerate().map(|(d, dim)| Axis::new(slot(d), dim.size));
-        let across = axes.next().map(|axis| Run::single(axis, self.to.dims[0].padded.min(from.widest())));
+        let from = Strided { name: format!("{} from", self.from.name), ..self.from.clone() };
+        let (mut to, mut stride) = (Linear::constant(self.to.offset), 1);
+        for (d, &extent) in self.extents.iter().enumerate() {
+            to.terms.push((own_slot(problem, d), stride));
+            stride *= if d == 0 { self.padded } else { extent };
+        }
+        let mut axes = self.extents.iter().enumerate().map(|(d, &extent)| Axis::new(own_slot(problem, d), extent));
+        let across = axes.next().map(|axis| Run::single(axis, alignment(from.widest(), [self.padded])));
         let x = Tiling(across.into_iter().collect());
         let mut down = Run { tile: from.widest(), axes: axes.collect() };
         if down.axes.is_empty() {
@@ -100,13 +155,9 @@ impl Repack {
         // Where the source runs across the copy's rows, a warp reads whole lines of it and writes pairs of sectors.
         let threads_along_x = power_of_two(x.count()).min(if from.dims[0].stride == 1 { 32 } else { 8 });
         let blocks = cdiv(x.count(), threads_along_x) * cdiv(y.count(), THREADS / threads_along_x);
-        let bits = from.dtype.bits();
-        let (from_address, to_address) = (from.address().code(&from.name), to.address().code(&to.name));
-        let count = Code::size(format!("{} blocks", self.from.name), blocks);
-        let (x, y) = (x.named(&self.from.name), y.named(&self.from.name));
-        (
-            cpp!("Repack", bits, from.buffer, from_address, to_address, x, y, along_x, along_y, threads_along_x, count),
-            blocks,
-        )
+        let (name, bits) = (&self.from.name, from.dtype.bits());
+        let (to, count) = (to.code(&format!("{name} to")), Code::size(format!("{name} blocks"), blocks));
+        let (x, y) = (x.named(name), y.named(name));
+        (cpp!("Repack", bits, from.code(), to, x, y, along_x, along_y, threads_along_x, count), blocks)
     }
 }

@@ -86,6 +86,12 @@ impl Strided {
         self.dims.push(dim);
     }
 
+    /// Removes the dimension whose whole subscript is this coordinate.
+    pub fn take_own(&mut self, slot: Slot) -> Option<Dim> {
+        let own = self.dims.iter().position(|dim| dim.coordinate() == Some(slot))?;
+        Some(self.dims.remove(own))
+    }
+
     pub fn element_bytes(&self) -> i64 {
         self.dtype.size() as i64
     }
@@ -167,14 +173,18 @@ impl Strided {
         self.dims.iter().enumerate().filter(|(_, dim)| dim.is_guarded())
     }
 
-    /// As a `gk::Strided`.
-    pub fn code(&self) -> Code {
-        let guard = |(i, dim): (usize, &Dim)| {
+    /// Each guard, as a `gk::Guard`.
+    pub fn guard_codes(&self) -> impl Iterator<Item = Code> {
+        self.guards().map(|(i, dim)| {
             let name = format!("{} dimension {i}", self.name);
             cpp!("Guard", dim.index.code(&format!("{name} index")), Code::size(name, dim.size))
-        };
+        })
+    }
+
+    /// As a `gk::Strided`.
+    pub fn code(&self) -> Code {
         let address = self.address().code(&format!("{} address", self.name));
-        cpp!("Strided", self.dtype, self.buffer, address; self.guards().map(guard))
+        cpp!("Strided", self.dtype, self.buffer, address; self.guard_codes())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Cuts coordinates into tiles, as `gk::Tiling` does on the device.
 
 use super::code::{Code, cpp};
-use super::linear::Slot;
+use super::linear::{Linear, Slot};
 use super::{Fragment, cdiv, product};
 
 /// A coordinate in a tiling.
@@ -140,6 +140,24 @@ impl Tiling {
                 flat /= axis.extent;
             }
         }
+    }
+
+    /// What an element adds to an address, counting on through the tiles from the first. `None` if it is padding.
+    pub fn offset(&self, address: &Linear, element: i64) -> Option<i64> {
+        let (mut tile, mut element, mut offset) = (element / self.size(), element % self.size(), 0);
+        for run in &self.0 {
+            let mut flat = tile % run.count() * run.tile + element % run.tile;
+            (tile, element) = (tile / run.count(), element / run.tile);
+            for axis in &run.axes {
+                offset +=
+                    Some(flat % axis.extent).filter(|&at| at < axis.real_extent())? * address.coefficient(axis.slot);
+                flat /= axis.extent;
+            }
+            if flat > 0 {
+                return None;
+            }
+        }
+        Some(offset)
     }
 
     /// As [`Self::code`], for slots that mean something else in other tilings.

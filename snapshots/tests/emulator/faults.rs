@@ -63,8 +63,8 @@ fn missing_waits_for_copies_are_noticed() {
         &[
             ("wait_for_copies<0>", "wait_for_copies<1>", "differs"),
             ("ptx::sync_block();  // Copies have landed.", "", "differs"),
-            ("copy_async<16, false>(base", "copy_async<16, false>(base + 16384", "outside the 16400 bytes"),
-            ("copy_async<16, false>(base", "copy_async<16, false>(base + 8", "not aligned to 16"),
+            ("copy_async<16>(base", "copy_async<16>(base + 16384", "outside the 16400 bytes"),
+            ("copy_async<16>(base", "copy_async<16>(base + 8", "not aligned to 16"),
         ],
     );
 }

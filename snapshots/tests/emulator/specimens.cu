@@ -17,7 +17,7 @@ GK_FN void by_packets(const Args&, const f16* from, f16* to) {
 
 GK_FN void by_async_copies(const Args&, const f16* from, f16* to) {
   const u32 base = ptx::shared_base(), thread = ptx::thread();
-  for (u32 i = thread; i < 512; i += 128) ptx::copy_async<16, false>(base + 16 * i, from + 8 * i, true);
+  for (u32 i = thread; i < 512; i += 128) ptx::copy_async<16>(base + 16 * i, from + 8 * i, true);
   ptx::commit_copies();
   ptx::wait_for_copies<0>();
   ptx::sync_block();  // Copies have landed.

@@ -14,6 +14,7 @@ const STAND_INS: [usize; 3] = [0, 1, 2];
 
 #[derive(Clone)]
 pub struct Arrangement<'p> {
+    pub problem: &'p Problem<'p>,
     pub product: &'p Product,
     pub schedule: Schedule,
     /// The operand that gives the rows, and the one that gives the columns.
@@ -44,12 +45,12 @@ pub struct Arranged {
 enum Cut {
     /// This many coordinates count as one, and a chunk has one value of each of the others.
     Flat(usize),
-    /// A chunk is 8 wide in the first coordinate, and as long as need be in the second.
-    Patches,
+    /// A chunk is this wide in the first coordinate, and as long as need be in the second.
+    Patches(i64),
 }
 
 impl<'p> Arrangement<'p> {
-    pub fn all(problem: &Problem<'_>, product: &'p Product, schedule: Schedule) -> Vec<Self> {
+    pub fn all(problem: &'p Problem<'p>, product: &'p Product, schedule: Schedule) -> Vec<Self> {
         let can_transpose = schedule != Schedule::Fma && product.dtype.size() == 2;
         let [firsts, seconds] = [0, 1].map(|side| layouts(problem, product, side, can_transpose));
         let mut all = Vec::new();
@@ -64,7 +65,7 @@ impl<'p> Arrangement<'p> {
                     [first, &second].map(|operand| operand.cuts(problem, product, schedule, &steps));
                 for (a, b) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (a, b))) {
                     for operands in [[a.clone(), b.clone()], [b.clone(), a.clone()]] {
-                        all.push(Self { product, schedule, operands, steps: steps.clone() });
+                        all.push(Self { problem, product, schedule, operands, steps: steps.clone() });
                     }
                 }
             }
@@ -73,8 +74,8 @@ impl<'p> Arrangement<'p> {
     }
 
     /// Why the faster loaders cannot read the operands as they are given.
-    pub fn ruled_out(&self, problem: &Problem<'_>) -> Vec<(String, String)> {
-        let mut reasons = Vec::new();
+    pub fn ruled_out(&self) -> Vec<(String, String)> {
+        let (problem, mut reasons) = (self.problem, Vec::new());
         for operand in &self.operands {
             let side = usize::from(!operand.first);
             let given =
@@ -94,8 +95,8 @@ impl<'p> Arrangement<'p> {
 /// An operand as it is, and repacked along its longest summed or outer coordinate.
 fn layouts(problem: &Problem<'_>, product: &Product, side: usize, can_transpose: bool) -> Vec<Arranged> {
     let operand = &product.operands[side];
-    let mut layouts = vec![Arranged::new(problem, product, side, None, can_transpose)];
-    let Some(memory) = &operand.memory else { return layouts };
+    let mut layouts = vec![Arranged::new(problem, product, side, operand.copy.clone(), can_transpose)];
+    let (Some(memory), None) = (&operand.memory, &operand.copy) else { return layouts };
     for slots in [&product.summed, &operand.outer].into_iter().take(1 + usize::from(can_transpose)) {
         let repacks = slots.iter().filter_map(|&slot| Some((slot, Repack::new(problem, memory, slot)?)));
         let mut repacks: Vec<_> = repacks.collect();
@@ -190,26 +191,31 @@ impl Arranged {
         own.fold(axis, |axis, dim| axis.padded_to(dim.padded))
     }
 
-    /// This operand with the plain cut, and with each other that lets the TMA load it.
+    /// This operand with the plain cut, and with each other that allows a faster loader.
     fn cuts(&self, problem: &Problem<'_>, product: &Product, schedule: Schedule, steps: &Tiling) -> Vec<Self> {
         let mut cuts = vec![self.clone()];
         if schedule != Schedule::Wgmma {
             return cuts;
         }
-        let rank = |operand: &Self| {
-            let chunks = operand.chunks(64)?;
-            Some(Loader::new(problem, product, schedule, operand, &chunks, steps).rank())
-        };
-        let mut best = rank(self);
-        let shorter = (1..self.axes.len()).rev().map(Cut::Flat);
-        for cut in shorter.chain((self.axes.len() > 1 && !self.transposed).then_some(Cut::Patches)) {
+        let ranked = |cut: Cut| {
             let operand = Self { cut, ..self.clone() };
-            let rank = rank(&operand);
-            if rank > best {
-                best = rank;
-                cuts.push(Self { wanted_rank: rank.unwrap_or(0), ..operand });
+            let loader = Loader::new(problem, schedule, &operand, &operand.chunks(64)?, steps);
+            Some(Self { wanted_rank: loader.rank(), ..operand })
+        };
+        let mut best = ranked(self.cut).map_or(0, |plain| plain.wanted_rank);
+        for operand in (1..self.axes.len()).rev().map(Cut::Flat).filter_map(ranked) {
+            if operand.wanted_rank > best {
+                best = operand.wanted_rank;
+                cuts.push(operand);
             }
         }
+        // Wide patches are larger, and worth it only where memory runs along them: the operand's, or the output's.
+        let runs_along = |memory: &Strided| memory.address().coefficient(self.axes[0].slot) == 1;
+        let is_turned = self.memory.as_ref().is_some_and(runs_along);
+        let wide = self.axes[0].extent > 32 && (is_turned || product.store.as_ref().is_some_and(|s| runs_along(&s.1)));
+        let widths = [(8, !is_turned), (64, wide)].into_iter().filter(|width| width.1 && !self.transposed);
+        let patches = widths.filter_map(|(width, _)| ranked(Cut::Patches(width)));
+        cuts.extend(patches.filter(|operand| operand.wanted_rank > best));
         cuts
     }
 
@@ -217,10 +223,27 @@ impl Arranged {
     pub fn chunks(&self, size: i64) -> Option<Tiling> {
         let (mut runs, used) = match self.cut {
             Cut::Flat(length) => (vec![flat_run(self.axes.get(..length)?, size)], length),
-            Cut::Patches => (vec![flat_run(&self.axes[..1], 8), flat_run(self.axes.get(1..2)?, size / 8)], 2),
+            Cut::Patches(width) if size % width != 0 => return None,
+            Cut::Patches(width) => {
+                (vec![flat_run(&self.axes[..1], width), flat_run(self.axes.get(1..2)?, size / width)], 2)
+            }
         };
         runs.extend(Tiling::untiled(self.axes[used..].iter().copied()).0);
         Some(Tiling(runs))
+    }
+
+    /// How many of those runs a chunk can span.
+    pub fn chunk_runs(&self) -> usize {
+        if matches!(self.cut, Cut::Patches(_)) { 2 } else { 1 }
+    }
+
+    /// Names the cut, unless it is the plain one.
+    pub fn cut_name(&self) -> String {
+        match self.cut {
+            Cut::Flat(length) if length == self.axes.len() => String::new(),
+            Cut::Flat(length) => format!("/{}", self.axes.len() - length),
+            Cut::Patches(width) => width.to_string(),
+        }
     }
 
     /// The chunk sizes that can make up a side of `extent`, least wasteful first.

@@ -3,9 +3,11 @@
 use gk_ir::DType;
 
 use super::arrangement::Arranged;
-use super::config::{Config, LINE_BYTES, Side};
+use super::config::{Config, LINE_BYTES};
 use super::loader::Loader;
-use crate::plan::problem::{Problem, size_penalty};
+use super::output::Exit;
+use super::side::Side;
+use crate::plan::problem::size_penalty;
 use crate::plan::repack::Repack;
 use crate::plan::{Schedule, cdiv, overlapped};
 
@@ -17,8 +19,8 @@ const L2_BYTES: (f64, f64) = (42.0, 64.0);
 /// The cycles from asking for a step to having it.
 const LATENCY: f64 = 1000.0;
 
-pub fn estimate(problem: &Problem<'_>, config: &Config<'_>) -> f64 {
-    let (sides, crew) = (config.sides, config.crew);
+pub fn estimate(config: &Config<'_>) -> f64 {
+    let (problem, sides, crew) = (config.problem(), config.sides, config.crew);
     let arrangement = sides.arrangement;
     let multiprocessors = i64::from(problem.target.multiprocessors);
     let work = config.tiles().saturating_mul(config.splits);
@@ -96,7 +98,7 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let bytes = extent * LINE_BYTES as f64 * filled;
     let guards = operand.memory.as_ref().map_or(0, |memory| memory.guards().count()) as f64;
     match &side.loader {
-        Loader::Halo(_) => {
+        Loader::Halo(..) | Loader::Turned(..) => {
             let taps = (steps.count() / steps.tiled().next().map_or(1, |run| run.count())) as f64;
             (side.patch_bytes() as f64 * filled / taps, 10.0)
         }
@@ -109,10 +111,10 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
 
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
-    let each = match config.splits {
-        1 if config.is_staged() => 8.0,
-        1 => 30.0,
-        _ => 14.0,
+    let each = match config.exit {
+        Exit::Staged { .. } | Exit::Woven(_) => 8.0,
+        Exit::Direct => 30.0,
+        Exit::Split => 14.0,
     };
     let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
     300.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.6 + 0.4 * groups)

@@ -1,8 +1,8 @@
 //! Chooses how an operand reaches shared memory, from its access map.
 
 use super::arrangement::Arranged;
-use super::product::Product;
-use super::tma::{Copy, Edge, Patch, Refusal};
+use super::patch::{Patch, Turn};
+use super::tma::{Copy, Edge, Refusal};
 use crate::plan::Schedule;
 use crate::plan::problem::Problem;
 use crate::plan::tiling::Tiling;
@@ -10,11 +10,13 @@ use crate::plan::tiling::Tiling;
 #[derive(Clone)]
 pub enum Loader {
     /// One TMA copy of a patch for all the taps.
-    Halo(Patch),
+    Halo(Patch, Copy),
     /// One TMA box for each chunk and step.
     Box(Copy),
     /// One im2col copy for each chunk and step.
     Window(Copy),
+    /// A patch that threads read along its rows, and turn over in their registers.
+    Turned(Patch, Turn),
     /// Asynchronous copies of packets of this many elements.
     Gather(i64),
     /// The spec's own expression, element by element.
@@ -23,60 +25,58 @@ pub enum Loader {
 
 impl Loader {
     /// The fastest that applies.
-    pub fn new(
-        problem: &Problem<'_>,
-        product: &Product,
-        schedule: Schedule,
-        operand: &Arranged,
-        chunks: &Tiling,
-        steps: &Tiling,
-    ) -> Self {
+    pub fn new(problem: &Problem<'_>, schedule: Schedule, operand: &Arranged, chunks: &Tiling, steps: &Tiling) -> Self {
         if schedule == Schedule::Wgmma
-            && let Some(loader) = Self::tma(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
+            && let Some(loader) = Self::boxed(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
         {
             return loader;
         }
         let run = if operand.transposed { chunks.tiled().next() } else { steps.tiled().next() };
-        let width = operand.memory.as_ref().zip(run).map_or(0, |(memory, run)| memory.packet_width(run));
-        if width * product.dtype.size() as i64 >= 4 { Self::Gather(width) } else { Self::Computed }
+        let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (memory.packet_width(run), memory));
+        let width = width.filter(|(width, memory)| width * memory.element_bytes() >= 4);
+        width.map_or(Self::Computed, |(width, _)| Self::Gather(width))
     }
 
-    /// Why the TMA loaders before the first that applies do not.
+    /// Why the loaders of boxes before the first that applies do not.
     pub fn refusals(
         problem: &Problem<'_>,
         operand: &Arranged,
         chunks: &Tiling,
         steps: &Tiling,
     ) -> Vec<(&'static str, Refusal)> {
-        Self::tma(problem, operand, chunks, steps).map_while(|(name, loader)| Some((name, loader.err()?))).collect()
+        Self::boxed(problem, operand, chunks, steps).map_while(|(name, loader)| Some((name, loader.err()?))).collect()
     }
 
-    /// Tries each TMA loader in turn, fastest first.
-    fn tma<'t>(
+    /// Tries each loader that needs a chunk to be a box of memory, fastest first.
+    fn boxed<'t>(
         problem: &'t Problem<'_>,
         operand: &'t Arranged,
         chunks: &'t Tiling,
         steps: &'t Tiling,
     ) -> impl Iterator<Item = (&'static str, Result<Self, Refusal>)> {
-        let mut edges: Vec<_> = steps.tiled().map(|run| Edge { run, clipped: true }).collect();
-        edges.extend(chunks.tiled().map(|run| Edge { run, clipped: false }));
+        let mut edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(chunks.tiled().map(Edge::open)).collect();
         if operand.transposed {
             edges.reverse();
         }
         let attempt = move |name: &str| {
             let memory = operand.memory.as_ref().ok_or("the operand is not a plain load with affine subscripts")?;
+            let runs = &chunks.0[..operand.chunk_runs()];
             match (name, &edges[..]) {
-                ("halo", _) if operand.transposed => Err("the operand is not contiguous along the sum"),
-                ("halo", _) => {
-                    let taps: Vec<_> = steps.0.iter().filter(|run| run.tile == 1).map(|run| run.first()).collect();
-                    Patch::new(problem, memory, &edges, &taps).map(Self::Halo)
+                ("halo" | "turned", _) if operand.transposed => Err("the operand is read across the sum"),
+                ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
+                ("turned", _) => {
+                    Patch::turned(problem, memory, runs, steps).map(|(patch, turn)| Self::Turned(patch, turn))
                 }
                 ("box", _) => Copy::boxed(problem, memory, &edges).map(Self::Box),
-                (_, &[channels, pixels]) => Copy::window(problem, memory, channels, pixels).map(Self::Window),
+                (_, &[channels, pixels]) => {
+                    let window = |memory| Copy::window(problem, memory, channels, pixels);
+                    let split = memory.split(problem, true);
+                    window(memory).or_else(|why| window(&split).map_err(|_| why)).map(Self::Window)
+                }
                 _ => Err("the rows do not form one run"),
             }
         };
-        ["halo", "box", "window"].into_iter().map(move |name| (name, attempt(name)))
+        ["halo", "box", "window", "turned"].into_iter().map(move |name| (name, attempt(name)))
     }
 
     /// Orders loaders from slowest to fastest.
@@ -84,15 +84,16 @@ impl Loader {
         match self {
             Self::Computed | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
-            Self::Halo(_) => 2,
+            Self::Halo(..) | Self::Turned(..) => 2,
         }
     }
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Halo(_) => "halo",
+            Self::Halo(..) => "halo",
             Self::Box(_) => "box",
             Self::Window(_) => "window",
+            Self::Turned(..) => "turned",
             Self::Gather(_) => "gather",
             Self::Computed => "computed",
         }
@@ -100,8 +101,15 @@ impl Loader {
 
     pub fn copy(&self) -> Option<&Copy> {
         match self {
-            Self::Halo(Patch { copy, .. }) | Self::Box(copy) | Self::Window(copy) => Some(copy),
-            Self::Gather(_) | Self::Computed => None,
+            Self::Halo(_, copy) | Self::Box(copy) | Self::Window(copy) => Some(copy),
+            Self::Turned(..) | Self::Gather(_) | Self::Computed => None,
+        }
+    }
+
+    pub fn patch(&self) -> Option<&Patch> {
+        match self {
+            Self::Halo(patch, _) | Self::Turned(patch, _) => Some(patch),
+            _ => None,
         }
     }
 }

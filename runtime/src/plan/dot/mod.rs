@@ -4,13 +4,18 @@
 //! few are each tried with every shape of tile.
 
 mod arrangement;
+mod bundle;
 mod config;
 mod cost;
 mod epilogue;
 mod loader;
+mod output;
+mod patch;
 mod product;
+mod side;
 mod source;
 mod tma;
+mod traffic;
 
 use std::collections::HashSet;
 
@@ -20,8 +25,9 @@ use super::problem::Problem;
 use super::variety::varied;
 use super::{Candidates, Preferences, Schedule};
 use arrangement::Arrangement;
-use config::{Config, Sides};
+use config::Config;
 use product::Product;
+use side::Sides;
 
 /// How many arrangements are tried with every shape of tile.
 const ARRANGEMENTS: usize = 10;
@@ -50,16 +56,16 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candida
     }
     let Some(schedule) = chosen else { return };
 
-    let arrangements = best_arrangements(problem, &product, schedule);
-    let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(problem, arrangement)).collect();
-    let mut configs: Vec<(f64, Config<'_>)> = Vec::new();
-    for sides in &sides {
-        configs.extend(Config::all(problem, sides).map(|config| (cost::estimate(problem, &config), config)));
-    }
+    // A bundle trades work for width, which only the tensor cores can afford.
+    let bundles = if schedule == Schedule::Fma { Vec::new() } else { bundle::all(problem, &product) };
+    let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain([(problem, &product)]);
+    let arrangements = best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)));
+    let sides: Vec<_> = arrangements.iter().map(Sides::new).collect();
+    let configs = sides.iter().flat_map(Config::all).map(|config| (cost::estimate(&config), config)).collect();
     let configs = varied(configs, Config::label, Config::likeness);
-    found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(problem, cost)));
+    found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(cost)));
     if schedule == Schedule::Wgmma {
-        found.ruled_out.extend(arrangements.first().into_iter().flat_map(|best| best.ruled_out(problem)));
+        found.ruled_out.extend(arrangements.first().into_iter().flat_map(Arrangement::ruled_out));
     }
 }
 
@@ -76,14 +82,14 @@ fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<&'s
     }
 }
 
-fn best_arrangements<'p>(problem: &Problem<'_>, product: &'p Product, schedule: Schedule) -> Vec<Arrangement<'p>> {
+fn best<'p>(arrangements: impl Iterator<Item = Arrangement<'p>>) -> Vec<Arrangement<'p>> {
     let rate = |arrangement: Arrangement<'p>| {
-        let sides = Sides::sample(problem, &arrangement);
-        let rated = Config::all(problem, &sides).map(|config| (cost::estimate(problem, &config), config.family()));
-        let best = rated.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let sides = Sides::sample(&arrangement);
+        let rated = Config::all(&sides).map(|config| (cost::estimate(&config), config));
+        let best = rated.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(cost, config)| (cost, config.family()))?;
         Some((best, arrangement))
     };
-    let mut rated: Vec<_> = Arrangement::all(problem, product, schedule).into_iter().filter_map(rate).collect();
+    let mut rated: Vec<_> = arrangements.filter_map(rate).collect();
     rated.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
     let mut seen = HashSet::new();
     rated.retain(|((_, family), _)| seen.insert(family.clone()));

@@ -2,11 +2,14 @@
 
 use gk_ir::{DType, Expr, ExprKind, Reduction, Stmt, Term, Type};
 
+use super::bundle::Bundle;
 use crate::grid::Condition;
 use crate::plan::linear::Slot;
 use crate::plan::problem::{Problem, Site};
+use crate::plan::repack::Repack;
 use crate::plan::strided::Strided;
 
+#[derive(Clone)]
 pub struct Product {
     pub scope: usize,
     /// The type in which the operands are multiplied.
@@ -16,15 +19,21 @@ pub struct Product {
     pub summed: Vec<Slot>,
     /// In the order written.
     pub operands: [Operand; 2],
+    /// The site and the elements of the grid's store, if it has just one, which each point inside the tensor makes.
+    pub store: Option<(usize, Strided)>,
+    pub bundle: Option<Bundle>,
     /// The bytes that the grid moves besides its operands.
     pub other_bytes: f64,
 }
 
+#[derive(Clone)]
 pub struct Operand {
     /// The blocked coordinates that only this operand uses.
     pub outer: Vec<Slot>,
     /// Its elements, if it is a plain affine load that gives zero outside its tensor.
     pub memory: Option<Strided>,
+    /// The copy that `memory` is, if only a copy has those elements.
+    pub copy: Option<Repack>,
 }
 
 impl Product {
@@ -59,16 +68,27 @@ impl Product {
         let operands = [0, 1].map(|side| Operand {
             outer: problem.moving(0).into_iter().filter(|slot| only(side, slot)).collect(),
             memory: plain_load(problem, exprs[side]).and_then(|site| site.strided.clone()).filter(|m| m.dtype == dtype),
+            copy: None,
         });
         let others = problem.live_sites().filter(|(_, site)| site.scopes.first() != Some(&scope));
+        let mut stores = problem.live_sites().filter(|(_, site)| site.is_store);
+        let regular = |(_, site): &(usize, &Site)| site.scopes.is_empty() && site.condition != Condition::Sometimes;
+        let store = stores.next().filter(|_| stores.next().is_none()).filter(regular);
         Ok(Self {
             scope,
             dtype,
             batch: problem.moving(0).into_iter().filter(|slot| !only(0, slot) && !only(1, slot)).collect(),
             summed: problem.moving(scope),
             operands,
+            store: store.and_then(|(id, site)| Some((id, site.strided.clone()?))),
+            bundle: None,
             other_bytes: others.map(|(_, site)| problem.bytes(site)).sum(),
         })
+    }
+
+    /// The spec's coordinate that a slot of the rows or columns runs through.
+    pub fn coordinate(&self, slot: Slot) -> Slot {
+        self.bundle.as_ref().map_or(slot, |bundle| bundle.narrow(slot))
     }
 
     /// The summed elements in one step.

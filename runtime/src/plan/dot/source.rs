@@ -1,16 +1,19 @@
 //! Writes the kernels of a dot's plan.
 
 use gk_ir::DType;
+use gk_ir::integer::gcd;
 
 use super::arrangement::Arranged;
-use super::config::{Config, Side};
+use super::config::Config;
 use super::loader::Loader;
+use super::side::Side;
 use crate::plan::code::{Code, cpp};
-use crate::plan::problem::Problem;
+use crate::plan::linear::Slot;
 use crate::plan::repack::Repack;
 use crate::plan::source::Draft;
+use crate::plan::strided::Strided;
 use crate::plan::tiling::{Axis, Tiling};
-use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two};
+use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two, product};
 
 /// The spare slots that number a tile.
 const ROW: usize = 3;
@@ -18,28 +21,50 @@ const COLUMN: usize = 4;
 const SPLIT: usize = 5;
 
 impl Config<'_> {
-    pub fn plan(&self, problem: &Problem<'_>, cost: f64) -> Plan {
-        let arrangement = self.sides.arrangement;
+    pub fn plan(&self, cost: f64) -> Plan {
+        let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let mut repacks: Vec<_> = arrangement.operands.iter().flat_map(|operand| &operand.repack).collect();
         // The smaller copy goes first, where its long, thin work is hidden by the other's.
         repacks.sort_by_key(|repack| repack.bytes());
         let mut kernels: Vec<_> = Repack::kernel(problem, &repacks).into_iter().collect();
-        kernels.push(self.main_kernel(problem));
-        kernels.extend((self.splits > 1).then(|| self.finish_kernel(problem)));
+        kernels.push(self.main_kernel());
+        kernels.extend((self.splits > 1).then(|| self.finish_kernel()));
         let (label, schedule) = (self.label(), arrangement.schedule);
         Plan { label, schedule, cost, scratch_bytes: self.scratch_bytes() as usize, kernels }
     }
 
+    /// Whether the tiles of a batch coordinate's values share lines of memory, and so had better run together.
+    fn interleaves(&self, slot: Slot) -> bool {
+        let product = self.sides.arrangement.product;
+        let operands = self.sides.arrangement.operands.iter().flat_map(|operand| &operand.memory);
+        let mut memories = operands.chain(product.store.iter().map(|store| &store.1));
+        let is_close =
+            |memory: &Strided| (1..=256).contains(&(memory.address().coefficient(slot) * memory.element_bytes()));
+        self.problem().steers(slot) || memories.any(is_close)
+    }
+
+    /// The blocks of a kernel whose blocks stay for many tiles.
+    fn lasting_blocks(&self, work: i64) -> i64 {
+        let problem = self.problem();
+        let places = i64::from(problem.target.multiprocessors) * self.crew.resident;
+        // Where the length of the sum goes round with a coordinate, no block should always get the long ones.
+        let steering = self.sides.arrangement.product.batch.iter().filter(|&&slot| problem.steers(slot));
+        let round = product(steering.map(|&slot| problem.extent(slot)));
+        if work <= places { work } else { (1..=places).rfind(|&blocks| gcd(blocks, round) == Some(1)).unwrap_or(1) }
+    }
+
     /// The constants that say what the tiles are.
-    fn tiles_code(&self, problem: &Problem<'_>) -> Code {
-        let arrangement = self.sides.arrangement;
+    fn tiles_code(&self) -> Code {
+        let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let [row, column, split] = [ROW, COLUMN, SPLIT].map(|which| problem.spare_slot(which));
         // Tiles that run at the same time share the larger operand, and so read it from memory once.
         let mut work = vec![Axis::new(column, self.columns.tiles), Axis::new(row, self.rows.tiles)];
         if arrangement.operands[0].bytes < arrangement.operands[1].bytes {
             work.reverse();
         }
-        work.extend(arrangement.product.batch.iter().map(|&slot| problem.axis(slot)));
+        let (close, apart): (Vec<_>, _) = arrangement.product.batch.iter().partition(|&&slot| self.interleaves(slot));
+        work.splice(..0, close.into_iter().map(|slot| problem.axis(slot)));
+        work.extend(apart.into_iter().map(|slot: Slot| problem.axis(slot)));
         work.extend((self.splits > 1).then(|| Axis::new(split, self.splits)));
         let name = format!("{}x{} {}", self.rows.extent, self.columns.extent, self.family());
         let mut code = Code::default();
@@ -50,18 +75,22 @@ impl Config<'_> {
             .using("Columns", cpp!("Side", self.columns.chunks.code(), self.columns.extent, column))
             .using("Steps", arrangement.steps.code())
             .using("Splits", if self.splits > 1 { Code::size("count of splits", self.splits) } else { Code::known(1) })
+            .using(
+                "Bundle",
+                arrangement.product.bundle.as_ref().map_or("NoBundle".into(), |bundle| bundle.code(problem)),
+            )
             .constant("SCOPE", arrangement.product.scope)
             .constant("SPLIT", split)
             .constant("LANE", self.lane());
         code
     }
 
-    fn main_kernel(&self, problem: &Problem<'_>) -> Kernel {
-        let arrangement = self.sides.arrangement;
-        let (mut plan, mut maps) = (self.tiles_code(problem), Vec::new());
+    fn main_kernel(&self) -> Kernel {
+        let (problem, arrangement) = (self.problem(), self.sides.arrangement);
+        let (mut plan, mut maps) = (self.tiles_code(), Vec::new());
         plan.using("Left", self.loader(self.rows, "Rows", &arrangement.operands[0], &mut maps))
             .using("Right", self.loader(self.columns, "Columns", &arrangement.operands[1], &mut maps))
-            .using("Epilogue", self.epilogue(problem, &mut maps))
+            .using("Epilogue", self.epilogue(&mut maps))
             .constant("SLICES", self.slices())
             .constant("GROUPS", self.crew.groups)
             .constant("BANDS", self.crew.bands)
@@ -92,21 +121,21 @@ impl Config<'_> {
                 .constant("GROUP_REGISTERS", group);
             draft.defines = self.wgmma_instruction();
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
-            draft.blocks = work.min(i64::from(problem.target.multiprocessors) * self.crew.resident);
+            draft.blocks = self.lasting_blocks(work);
         }
         problem.kernel(Draft { plan, ..draft })
     }
 
-    fn finish_kernel(&self, problem: &Problem<'_>) -> Kernel {
+    fn finish_kernel(&self) -> Kernel {
         let size = self.sides.arrangement.product.dtype.acc().size() as i64;
         let team = if size == 4 { power_of_two(self.splits / 6).min(8) } else { 1 };
-        let mut plan = self.tiles_code(problem);
-        plan.using("Epilogue", self.epilogue(problem, &mut Vec::new()));
-        problem.kernel(Draft {
+        let mut plan = self.tiles_code();
+        plan.using("Epilogue", self.epilogue(&mut Vec::new()));
+        self.problem().kernel(Draft {
             purpose: "finish",
-            header: "dot/epilogue",
+            header: "dot/split",
             plan,
-            entry: self.finish(problem, team),
+            entry: self.finish(team),
             blocks: self.partial_bytes() / self.splits / 16 * team / 128,
             threads: 128,
             resident: 1,
@@ -120,15 +149,18 @@ impl Config<'_> {
         let map = maps.len();
         maps.extend(side.loader.copy().map(|copy| copy.map.clone()));
         match (&side.loader, &operand.memory) {
-            (Loader::Halo(patch), _) => {
-                let (copy, taps) = (patch.copy.code(map), arrangement.steps.0.len() - 1);
-                cpp!("Halo", "T", outer, "Steps", copy, taps, patch.tap.known(), patch.lines, patch.group_lines)
+            (Loader::Halo(patch, copy), _) => {
+                cpp!("Halo", "T", outer, "Steps", patch.code(outer, &arrangement.steps), copy.code(map))
+            }
+            (Loader::Turned(patch, turn), _) => {
+                let patch = patch.code(outer, &arrangement.steps);
+                cpp!("Turned", "T", outer, "Steps", patch; turn.code(self.problem(), side.patch_lines()))
             }
             (Loader::Box(copy) | Loader::Window(copy), _) => {
                 cpp!("Tma", "T", outer, "Steps", operand.transposed, copy.code(map))
             }
             (Loader::Gather(width), Some(memory)) => {
-                cpp!("Gather", "T", outer, "Steps", operand.transposed, threads, *width, false, memory.code())
+                cpp!("Gather", "T", outer, "Steps", operand.transposed, threads, *width, memory.code())
             }
             _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope, operand.first),
         }

@@ -5,10 +5,10 @@ use crate::plan::linear::{Linear, Slot};
 use crate::plan::problem::Problem;
 use crate::plan::strided::{Dim, Strided};
 use crate::plan::tiling::Run;
-use crate::plan::{MapKind, TensorMap, product};
+use crate::plan::{MapKind, TensorMap};
 
 const MOST_DIMENSIONS: usize = 5;
-const LONGEST_BOX: i64 = 256;
+pub const LONGEST_BOX: i64 = 256;
 const LONGEST_STEP: i64 = 8;
 
 /// Why the TMA cannot be used.
@@ -24,30 +24,19 @@ pub struct Copy {
     taps: Vec<Linear>,
 }
 
-/// A copy of a patch, which serves all the taps of a window.
-#[derive(Clone)]
-pub struct Patch {
-    pub copy: Copy,
-    /// The line of the patch at which a tap's first row starts.
-    pub tap: Linear,
-    pub lines: i64,
-    /// How many lines apart groups of 8 rows start.
-    pub group_lines: i64,
-}
-
 /// A run of a tile in shared memory, innermost first.
 #[derive(Clone, Copy)]
 pub struct Edge<'r> {
     pub run: &'r Run,
     /// Whether its tail must fall outside the map: a sum's must read zeros, and a store's must be dropped.
-    pub clipped: bool,
+    clipped: bool,
 }
 
 /// A dimension of a map, and how much of it one copy takes.
-struct Cut {
-    dim: Dim,
-    length: i64,
-    step: i64,
+pub struct Cut {
+    pub dim: Dim,
+    pub length: i64,
+    pub step: i64,
 }
 
 impl Copy {
@@ -67,7 +56,7 @@ impl Copy {
         if plain && whole { Ok(copy) } else { Err("the store has gaps, or an edge that the TMA cannot clip") }
     }
 
-    fn of_box(mut memory: Strided, mut cuts: Vec<Cut>) -> Result<Self, Refusal> {
+    pub fn of_box(mut memory: Strided, mut cuts: Vec<Cut>) -> Result<Self, Refusal> {
         cuts.extend(merged(std::mem::take(&mut memory.dims)).into_iter().map(Cut::point));
         if cuts.len() < 2 {
             cuts.push(Cut::filler(&memory));
@@ -175,36 +164,13 @@ impl Copy {
     }
 }
 
-impl Patch {
-    /// The patch for a tile whose edges are the summed run and then one or two runs of rows, under these taps.
-    pub fn new(problem: &Problem<'_>, memory: &Strided, edges: &[Edge<'_>], taps: &[Slot]) -> Result<Self, Refusal> {
-        let mut memory = memory.split(problem, false);
-        let mut cuts = take_edges(&mut memory, edges)?;
-        let tapped = |dim: &Dim| taps.iter().any(|&slot| dim.index.has(slot));
-        if !cuts[1..].iter().any(|cut| tapped(&cut.dim)) || tapped(&cuts[0].dim) || memory.dims.iter().any(tapped) {
-            return Err("the taps do not all move along the rows of a chunk");
-        }
-        if cuts.iter().any(|cut| cut.step != 1) {
-            return Err("the window has a stride");
-        }
-        let (mut tap, mut lines) = (Linear::default(), 1);
-        for cut in &mut cuts[1..] {
-            let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
-            let (low, high) = moves.range(|slot| problem.slots[slot].range);
-            if high - low > LONGEST_BOX {
-                return Err("a box would be longer than 256");
-            }
-            cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
-            cut.length += high - low;
-            tap = tap.plus(lines, &moves.shifted(-low));
-            lines *= cut.length;
-        }
-        let rows = product(edges[1..].iter().map(|edge| edge.run.tile));
-        if lines * 2 > rows * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
-            return Err("the taps overlap too little");
-        }
-        let group_lines = if edges.len() > 2 { cuts[1].length } else { 8 };
-        Ok(Self { copy: Copy::of_box(memory, cuts)?, tap, lines, group_lines })
+impl<'r> Edge<'r> {
+    pub fn clipped(run: &'r Run) -> Self {
+        Self { run, clipped: true }
+    }
+
+    pub fn open(run: &'r Run) -> Self {
+        Self { run, clipped: false }
     }
 }
 
@@ -219,7 +185,7 @@ impl Cut {
     }
 }
 
-fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Refusal> {
+pub fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Refusal> {
     let cuts: Vec<_> = edges.iter().map(|&edge| take_edge(memory, edge)).collect::<Result<_, _>>()?;
     let shared = |(i, edge): (usize, &Edge<'_>)| {
         cuts.iter().enumerate().any(|(j, cut)| i != j && edge.run.axes.iter().any(|axis| cut.dim.index.has(axis.slot)))
@@ -235,7 +201,7 @@ fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Refu
 }
 
 /// Removes from `memory` the one dimension that a run moves along.
-fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Result<Cut, Refusal> {
+pub fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Result<Cut, Refusal> {
     const SCATTERED: Refusal = "an edge of the tile is not one dimension of the memory";
     let (mut dims, rest): (Vec<_>, Vec<_>) =
         memory.dims.drain(..).partition(|dim| run.axes.iter().any(|axis| dim.index.has(axis.slot)));

@@ -76,7 +76,8 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     // The card is only partly busy while its first and last threads run.
     let ramp = 0.5 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
     let ramp = ramp.min(0.1 * serial.max(cycles[0])) / CYCLES_PER_MICROSECOND;
-    (overlapped(&[issue, l1, l2, latency, memory]) + ramp + repacks + launches) * size_penalty(block, &shape.block_sizes)
+    (overlapped(&[issue, l1, l2, latency, memory]) + ramp + repacks + launches)
+        * size_penalty(block, &shape.block_sizes)
 }
 
 impl Phase {

@@ -50,7 +50,7 @@ GK_FN u32 round_pair(f32 low, f32 high) {
 GK_FN f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 GK_FN f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 
-template <int BYTES, bool REREAD>
+template <int BYTES>
 GK_FN void copy_async(u32 to, const void* from, bool wanted) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
   machine::copy_async(to, from, BYTES, wanted);

@@ -1,0 +1,118 @@
+// Loaders for a window whose taps overlap. They load each chunk's patch once for all the taps.
+#pragma once
+#include "gk/dot/tma.cuh"
+
+namespace gk {
+
+// The taps are the first TAPS runs of the steps. A tap is the same patch read from the line `Tap` on: the swizzle
+// follows the address. A chunk has rows of WIDTH points, and its patch has DOWN rows of ACROSS lines.
+template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int DOWN>
+struct Patch {
+  static constexpr int across = ACROSS, LINES = ACROSS * DOWN, CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES;
+  static constexpr int PITCH = (WIDTH == 8 ? ACROSS : 8) * LINE_BYTES;
+
+  static GK_FN bool starts(const typename Steps::Cursor& step) {
+    bool first = true;
+#pragma unroll
+    for (int i = 0; i < TAPS; i++) first &= step.digits[i] == 0;
+    return first;
+  }
+
+  static GK_FN u32 start_of(u32 outer) {
+    const u32 within = outer % Outer::CHUNK;
+    return outer / Outer::CHUNK * CHUNK_BYTES + (within / WIDTH * ACROSS + within % WIDTH) * LINE_BYTES;
+  }
+
+  static GK_FN u32 tap_offset(Point p, const typename Steps::Cursor& step) {
+    Steps::place(p, step, 0);
+    return Tap::get(p) * LINE_BYTES;
+  }
+};
+
+// An operand that has patches, and so takes no room in a stage.
+template <class Base, class P>
+struct Patched : Base {
+  using Shape = P;
+  static constexpr int BYTES = 0, TMA_BYTES = 0, PATCH_BYTES = Base::Outer::CHUNKS * P::CHUNK_BYTES, PITCH = P::PITCH;
+
+  static GK_FN u32 start_of(u32 outer) { return P::start_of(outer); }
+
+  template <class Grid, class Cursor>
+  GK_FN void load(u32, u32, const Point&, const Cursor&, u32) const {}
+};
+
+// One TMA copy for each patch.
+template <class T, class Outer, class Steps, class P, class Copy>
+struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
+  GK_FN void load_patch(u32 to, u32 barrier, const Point&, const typename Steps::Cursor& step, u32) const {
+    if (!ptx::elect()) return;
+    ptx::barrier_expect(barrier, Outer::CHUNKS * P::LINES * LINE_BYTES);
+    this->copy(to, P::CHUNK_BYTES, barrier, step);
+  }
+};
+
+// For memory that runs along the patch's rows rather than along the sum. A thread reads a packet of WIDTH points for
+// each summed element of a 16-byte unit, and turns that block over in its registers, BATCH blocks at a time.
+// The slots X and Y hold a packet's place in the patch.
+template <class T, class Outer, class Steps, class P, int WIDTH, int BATCH, int X, int Y, class Source>
+struct Turned : Patched<Operand<T, Outer, false>, P> {
+  static constexpr bool TURNS = true;
+
+  GK_FN void start(const Point&, u32) {}
+
+  GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+#pragma unroll 1
+    for (u32 first = thread; first < BLOCKS; first += 128 * BATCH) {
+      Packet<Bits, WIDTH> blocks[BATCH][UNIT];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(first + 128 * i), tile, step);
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + 128 * i), to);
+    }
+    ptx::fence_async();
+    ptx::barrier_arrive(barrier);
+  }
+
+ private:
+  using Bits = Unsigned<sizeof(T)>;
+  static constexpr int UNIT = 16 / sizeof(T), PACKETS = P::LINES / WIDTH, BLOCKS = 8 * PACKETS * Outer::CHUNKS;
+  // A warp takes as many units as leave it whole lines of memory to read.
+  static constexpr int UNITS = (WIDTH * sizeof(T) + 3) / 4;
+
+  struct Place {
+    u32 unit, line, chunk;
+    bool real;
+
+    GK_FN explicit Place(u32 block)
+        : unit(block / UNITS / PACKETS % (8 / UNITS) * UNITS + block % UNITS),
+          line(block / UNITS % PACKETS * WIDTH),
+          chunk(Outer::CHUNKS > 1 ? block / (8 * PACKETS) : 0),
+          real(block < BLOCKS) {}
+  };
+
+  static GK_FN void fetch(Packet<Bits, WIDTH> (&block)[UNIT], const Place& place, Point p,
+                          const typename Steps::Cursor& step) {
+    Outer::place(p, place.chunk * Outer::CHUNK);
+    p.at[X] = place.line % P::across;
+    p.at[Y] = place.line / P::across;
+#pragma unroll
+    for (int i = 0; i < UNIT; i++) {
+      const bool real = Steps::place(p, step, place.unit * UNIT + i) & place.real;
+      block[i] = Source::template load<Bits, WIDTH>(p, real);
+    }
+  }
+
+  static GK_FN void put(const Packet<Bits, WIDTH> (&block)[UNIT], const Place& place, u32 to) {
+    if (!place.real) return;
+#pragma unroll
+    for (int j = 0; j < WIDTH; j++) {
+      Bits unit[UNIT];
+#pragma unroll
+      for (int i = 0; i < UNIT; i++) unit[i] = block[i].get(j);
+      ptx::shared<Packet<Bits, UNIT>>(to + place.chunk * P::CHUNK_BYTES + swizzled(place.line + j, 16 * place.unit)) =
+          Packet<Bits, UNIT>::of(unit);
+    }
+  }
+};
+
+}  // namespace gk

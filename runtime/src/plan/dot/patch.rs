@@ -1,0 +1,165 @@
+//! Patches: the memory that a chunk of rows reads under all the taps of a window. See `dot/patch.cuh`.
+
+use super::tma::{Copy, Cut, Edge, LONGEST_BOX, Refusal, take_edge, take_edges};
+use crate::plan::code::{Code, cpp};
+use crate::plan::linear::{Linear, Slot};
+use crate::plan::problem::Problem;
+use crate::plan::strided::Strided;
+use crate::plan::tiling::{Run, Tiling};
+use crate::plan::{alignment, cdiv, product, round_up};
+
+/// The spare slots that hold a place in a turned patch.
+const PLACE: [usize; 2] = [6, 7];
+
+/// The most registers in which a thread holds blocks that it is turning.
+const TURNING_REGISTERS: i64 = 64;
+
+#[derive(Clone)]
+pub struct Patch {
+    /// The line at which a tap's first row starts.
+    tap: Linear,
+    /// The points in each row of the chunk.
+    pub width: i64,
+    /// The lines in each row of the patch, and its rows.
+    pub across: i64,
+    pub down: i64,
+}
+
+/// Memory that runs along a patch's rows, and so has to be turned over on its way.
+#[derive(Clone)]
+pub struct Turn {
+    /// Its subscripts include the [`PLACE`].
+    pub memory: Strided,
+    /// The elements in a packet.
+    pub width: i64,
+}
+
+impl Patch {
+    /// The patch of a chunk with these runs, as one TMA copy.
+    pub fn copied(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Copy), Refusal> {
+        let mut memory = memory.split(problem, false);
+        let edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(runs.iter().map(Edge::open)).collect();
+        let mut cuts = take_edges(&mut memory, &edges)?;
+        let (line, taps) = (cuts.remove(0), taps(steps));
+        let tapped = |cut: &Cut| taps.iter().any(|&slot| cut.dim.index.has(slot));
+        if tapped(&line) || !cuts.iter().any(tapped) {
+            return Err(ASTRAY);
+        }
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;
+        cuts.insert(0, line);
+        Ok((patch, Copy::of_box(memory, cuts)?))
+    }
+
+    /// The patch of a chunk with these runs, for memory that is contiguous along the first.
+    pub fn turned(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Turn), Refusal> {
+        if memory.address().coefficient(runs[0].first()) != 1 {
+            return Err("the rows are not contiguous in memory");
+        }
+        let mut memory = memory.split(problem, false);
+        let mut cuts: Vec<_> =
+            runs.iter().map(|run| take_edge(&mut memory, Edge::open(run))).collect::<Result<_, _>>()?;
+        let crosses = |(i, cut): (usize, &Cut)| {
+            let others = runs.iter().enumerate().filter(|(j, _)| i != *j).map(|(_, run)| run);
+            others.chain(steps.tiled()).flat_map(|run| &run.axes).any(|axis| cut.dim.index.has(axis.slot))
+        };
+        if cuts.iter().enumerate().any(crosses) {
+            return Err("two edges of a tile move along one dimension");
+        }
+        let (taps, row) = (taps(steps), &cuts[0].dim);
+        let starts = row.index.only(|slot| !taps.contains(&slot) && !runs[0].has(slot)).terms;
+        let strides = memory.dims.iter().chain(cuts[1..].iter().map(|cut| &cut.dim)).map(|dim| dim.stride);
+        let sizes = starts.iter().map(|term| term.1).chain(strides).chain([row.size, runs[0].tile]);
+        let width = alignment(memory.alignment_at(memory.offset), sizes);
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, width)?;
+        for (Cut { mut dim, .. }, place) in cuts.into_iter().zip(PLACE) {
+            dim.index.terms.push((problem.spare_slot(place), 1));
+            dim.range = (-1, dim.size);
+            memory.dims.push(dim);
+        }
+        memory.name = format!("{} turned in {} by {width}", memory.name, runs.len());
+        Ok((patch, Turn { memory, width }))
+    }
+
+    /// Lengthens the cuts of a chunk to hold every tap, and the first to whole packets. `rest` is the other dimensions.
+    fn widen(
+        problem: &Problem<'_>,
+        rest: &Strided,
+        cuts: &mut [Cut],
+        taps: &[Slot],
+        packet: i64,
+    ) -> Result<Self, Refusal> {
+        if rest.dims.iter().any(|dim| taps.iter().any(|&slot| dim.index.has(slot))) {
+            return Err(ASTRAY);
+        }
+        if cuts.iter().any(|cut| cut.step != 1) {
+            return Err("the window has a stride");
+        }
+        let (width, points) = (cuts[0].length, product(cuts.iter().map(|cut| cut.length)));
+        let (mut tap, mut lines) = (Linear::default(), 1);
+        for (cut, packet) in cuts.iter_mut().zip([packet, 1]) {
+            let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
+            let (low, high) = moves.range(|slot| problem.slots[slot].range);
+            if high - low > LONGEST_BOX {
+                return Err("the taps are more than 256 apart");
+            }
+            let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
+            cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
+            cut.length = round_up(cut.length + high - low, packet);
+            tap = tap.plus(lines, &moves.shifted(-low));
+            lines *= cut.length;
+        }
+        if lines * 2 > points * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
+            return Err("the taps overlap too little");
+        }
+        Ok(Self { tap, width, across: cuts[0].length, down: lines / cuts[0].length })
+    }
+
+    pub fn lines(&self) -> i64 {
+        self.across * self.down
+    }
+
+    /// As a `gk::Patch`, for the side that the plan calls `outer`.
+    pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
+        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.down)
+    }
+}
+
+impl Turn {
+    /// The blocks that each thread turns, for patches of so many lines in all.
+    pub fn blocks(&self, lines: i64) -> i64 {
+        cdiv(8 * lines / self.width, 128)
+    }
+
+    /// How many of them it holds at once.
+    pub fn batch(&self, lines: i64) -> i64 {
+        let (blocks, most) = (self.blocks(lines), TURNING_REGISTERS / self.block_registers());
+        cdiv(blocks, cdiv(blocks, most))
+    }
+
+    pub fn block_registers(&self) -> i64 {
+        self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4)
+    }
+
+    /// The last arguments of a `gk::Turned`.
+    pub fn code(&self, problem: &Problem<'_>, lines: i64) -> [Code; 5] {
+        let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
+        [self.width.into(), self.batch(lines).into(), x, y, self.memory.code()]
+    }
+}
+
+const ASTRAY: Refusal = "the taps do not all move along the rows of a chunk";
+
+/// The coordinates of the sum that a step has one value of.
+fn taps(steps: &Tiling) -> Vec<Slot> {
+    steps.0.iter().filter(|run| run.tile == 1).map(Run::first).collect()
+}
