@@ -39,6 +39,14 @@ GK_FN void settle(T value) {
   if constexpr (sizeof(T) == 4) asm volatile("" ::"r"(value));
 }
 
+// Whatever value suits the compiler, so that a choice between it and another costs nothing.
+GK_FN f32 anything() {
+#pragma nv_diag_suppress 549
+  f32 unset;
+  return unset;
+#pragma nv_diag_default 549
+}
+
 GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // The address of the block's dynamic shared memory, which is aligned to 1024.

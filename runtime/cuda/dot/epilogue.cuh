@@ -76,6 +76,7 @@ struct Unstaged {
   static constexpr int STAGING_BYTES = 0;
   template <class Grid, class Plan>
   static GK_FN void announce(const Point&, const Group&) {}
+  static GK_FN void prepare(const Args&) {}
   GK_FN void finish(const Group&) const {}
 };
 
@@ -99,7 +100,8 @@ template <int SITE, int LANE>
 struct Kept {
   static constexpr int site = SITE;
   f32 kept[2];
-  GK_FN void fetch(const Point&) { kept[0] = kept[1] = 0; }
+  // A value that the body does not store lies outside the tensor, where the writer drops it.
+  GK_FN void fetch(const Point&) { kept[0] = kept[1] = ptx::anything(); }
   GK_FN void put(const Point& distance, f32 value) { kept[distance.at[LANE]] = value; }
   GK_FN void flush(const Point&) const {}
   static GK_FN void announce(const Point&) {}

@@ -7,6 +7,8 @@ namespace gk {
 // Writes a staged panel in packets of WIDTH elements.
 template <class T, int WIDTH, class Target>
 struct PacketWriter {
+  static GK_FN void prepare(const Args&) {}
+
   // Panels take turns in two buffers, so the wait in `write` also frees the one before.
   static GK_FN void before_staging(int, u32) {}
 
@@ -68,6 +70,7 @@ struct Staged {
     }
   }
 
+  static GK_FN void prepare(const Args& args) { Writer::prepare(args); }
   GK_FN void finish(const Group& group) const { Writer::finish(group.thread); }
 
  private:

@@ -63,6 +63,8 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
 // Writes a staged panel as one box.
 template <class Copy>
 struct BoxWriter {
+  static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
+
   static GK_FN void before_staging(int group, u32 thread) {
     if (thread == 0) ptx::wait_for_stores<1>();
     ptx::sync_group(group);

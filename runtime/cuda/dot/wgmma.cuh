@@ -208,7 +208,8 @@ class WgmmaSchedule {
 
  public:
   GK_FN explicit WgmmaSchedule(const Args& args) : args(args) {
-    stages.buffers = ptx::shared_base();
+    // Left to itself, the compiler would ask for this address again in every step.
+    stages.buffers = ptx::uniform(ptx::shared_base());
     patches.buffers = stages.buffers + Plan::STAGES * STAGE_BYTES;
     staging = patches.buffers + Plan::PATCHES * PATCH_BYTES;
     stages.barriers = staging + GROUPS * Epilogue::STAGING_BYTES;
@@ -228,6 +229,7 @@ class WgmmaSchedule {
     } else if (ptx::thread() == 32) {
       Left::prepare(args);
       Right::prepare(args);
+      Epilogue::prepare(args);
     }
     ptx::sync_block();
     ptx::follow_previous_kernel();

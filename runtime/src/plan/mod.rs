@@ -34,6 +34,9 @@ pub struct Candidates {
     pub ruled_out: Vec<(String, String)>,
 }
 
+/// The microseconds that a plan takes however little it has to do.
+const LAUNCH: f64 = 3.2;
+
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;
 

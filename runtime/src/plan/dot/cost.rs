@@ -1,4 +1,7 @@
 //! Estimates the time of a dot's kernels from whichever unit of a multiprocessor is busiest.
+//!
+//! The numbers were fitted to the tuner's times for the benchmark's layers on an H100, so they include a launch and a
+//! cold cache. `GK_LOG=info` prints each estimate beside its time.
 
 use gk_ir::DType;
 
@@ -7,61 +10,77 @@ use super::config::{Config, LINE_BYTES};
 use super::loader::Loader;
 use super::output::Exit;
 use super::side::Side;
+use super::traffic::Traffic;
 use crate::plan::problem::size_penalty;
 use crate::plan::repack::Repack;
-use crate::plan::{Schedule, cdiv, overlapped};
+use crate::plan::{LAUNCH, Schedule, cdiv, overlapped};
 
 const CYCLES_PER_MICROSECOND: f64 = 1700.0;
 
 /// The bytes that the L2 cache gives a multiprocessor in a cycle: when all of them ask, and when few do.
-const L2_BYTES: (f64, f64) = (42.0, 64.0);
+const L2_BYTES: (f64, f64) = (49.0, 85.0);
 
-/// The cycles from asking for a step to having it.
-const LATENCY: f64 = 1000.0;
+/// The cycles from asking for a step to having it, and from a block's start to its first multiply.
+const LATENCY: f64 = 1470.0;
+const START: f64 = 1100.0;
+
+/// A store whose addresses are not known.
+const SCATTERED: Traffic = Traffic { instructions: 1.0 / 32.0, lines: 0.25, sectors: 0.25, partial: 0.25 };
 
 pub fn estimate(config: &Config<'_>) -> f64 {
-    let (problem, sides, crew) = (config.problem(), config.sides, config.crew);
+    let (problem, sides) = (config.problem(), config.sides);
     let arrangement = sides.arrangement;
-    let multiprocessors = i64::from(problem.target.multiprocessors);
-    let work = config.tiles().saturating_mul(config.splits);
-    let tiles = cdiv(work, multiprocessors) as f64;
-    let busy = (work as f64 / (tiles * multiprocessors as f64)).min(1.0);
-    // How many tiles a multiprocessor works on at once.
-    let together = tiles.min((crew.resident * if crew.turns { 2 } else { 1 }) as f64);
-
-    let loads = [(config.rows, &arrangement.operands[0]), (config.columns, &arrangement.operands[1])];
-    let [rows, columns] = loads.map(|(side, operand)| load(config, side, operand));
-    let (bytes, issue) = (rows.0 + columns.0, rows.1 + columns.1);
-    let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
-    let latency = LATENCY / ((config.stages - 1) as f64 * tiles.min(crew.resident as f64));
-    let multiply = multiply(config, together);
-    let step = match arrangement.schedule {
-        Schedule::Wgmma => busiest(&[multiply, l2, issue / tiles.min(crew.resident as f64), latency]),
-        _ => busiest(&[multiply + issue / 3.0, l2, latency]),
-    };
-    let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
-    let (sum, epilogue) = (steps * step, epilogue(config));
-    let cycles = match together > 1.0 {
-        true => (tiles * sum).max((tiles / together).ceil() * (sum + epilogue) - epilogue) + epilogue,
-        false => tiles * (sum + epilogue),
-    };
-    let starts = if config.is_wgmma() { 1.0 } else { (tiles / together).ceil() / together };
+    // Microseconds for each access to the L2 cache that every point of the grid makes.
+    let per_point = problem.points(0) as f64 / f64::from(problem.target.multiprocessors) / 7600.0;
+    let bandwidth = problem.target.bytes_per_microsecond();
 
     let operands: f64 = arrangement.operands.iter().map(|operand| operand.bytes).sum();
-    let bandwidth = problem.target.bytes_per_microsecond();
     let memory = (operands + arrangement.product.other_bytes) / bandwidth;
+    let stores = stores(config);
+    let stores = per_point * (4.0 * stores.sectors + 12.0 * stores.partial);
+    let main = overlapped(&[cycles(config) / CYCLES_PER_MICROSECOND, memory, stores]);
+
     let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(|operand| &operand.repack));
-    let finish = if config.splits > 1 { 2.0 + config.partial_bytes() as f64 / bandwidth } else { 0.0 };
-    let main = overlapped(&[(cycles + starts * LATENCY) / CYCLES_PER_MICROSECOND, memory]);
+    let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
+    let finish = 0.5 + 1.5 * config.partial_bytes() as f64 / bandwidth;
+    let finish =
+        if config.splits > 1 { finish + per_point * (17.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
     let [by_rows, by_columns] = &sides.block_sizes;
-    (2.0 + repacks + main + finish)
+    (LAUNCH + repacks + main + finish)
         * size_penalty(config.rows.extent, by_rows)
         * size_penalty(config.columns.extent, by_columns)
 }
 
+/// The cycles of the multiprocessor that has the most tiles.
+fn cycles(config: &Config<'_>) -> f64 {
+    let (sides, crew) = (config.sides, config.crew);
+    let multiprocessors = i64::from(config.problem().target.multiprocessors);
+    let work = config.tiles().saturating_mul(config.splits);
+    let tiles = cdiv(work, multiprocessors) as f64;
+    let busy = (work as f64 / (tiles * multiprocessors as f64)).min(1.0);
+    // How many blocks, and how many tiles, a multiprocessor works on at once.
+    let blocks = tiles.min(crew.resident as f64);
+    let together = tiles.min(blocks * if crew.turns { 2.0 } else { 1.0 });
+
+    let operands = &sides.arrangement.operands;
+    let (rows, columns) = (load(config, config.rows, &operands[0]), load(config, config.columns, &operands[1]));
+    let (bytes, issue) = (rows.0 + columns.0, rows.1 + columns.1);
+    let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
+    let latency = LATENCY / ((config.stages - 1) as f64 * blocks);
+    let multiply = multiply(config, together);
+    let step = match config.is_wgmma() {
+        true => busiest(&[multiply, l2, issue / blocks, latency]),
+        false => busiest(&[multiply + issue / 3.0, l2, latency]),
+    };
+    let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
+    let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
+    let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
+    starts * START + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+}
+
 /// The time of a step whose parts overlap well.
 fn busiest(cycles: &[f64]) -> f64 {
-    cycles.iter().map(|cycles| cycles.powi(8)).sum::<f64>().powf(0.125)
+    cycles.iter().map(|cycles| cycles.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
 }
 
 /// The cycles in which one step is multiplied.
@@ -73,8 +92,8 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
         Schedule::Wgmma => {
-            let reads = rows / 64.0 * (64.0 + columns) * filled + 0.3 * config.stage_bytes() as f64 / 128.0;
-            busiest(&[rows * columns / 32.0 * filled, reads, if alone || config.crew.turns { 150.0 } else { 100.0 }])
+            let reads = 0.95 * rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0;
+            busiest(&[rows * columns / 32.0 * filled, reads, 230.0])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {
@@ -82,7 +101,7 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             overlapped(&[rows * columns / 21.0 * filled, reads]) * if alone { 1.4 } else { 1.0 }
         }
         _ => {
-            let rate = if arrangement.product.dtype == DType::F64 { 48.0 } else { 110.0 };
+            let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 150.0 };
             let reads = 1.0 + 0.8 / bands + 6.0 / columns;
             rows * columns * arrangement.product.depth() as f64 * filled / rate * reads * if alone { 1.3 } else { 1.0 }
         }
@@ -96,26 +115,44 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let filled = run.map_or(1.0, |run| run.points() as f64 / (run.count() * run.tile) as f64);
     let (extent, chunks) = (side.extent as f64, (side.extent / side.chunks.size()) as f64);
     let bytes = extent * LINE_BYTES as f64 * filled;
-    let guards = operand.memory.as_ref().map_or(0, |memory| memory.guards().count()) as f64;
+    let taps = (steps.count() / steps.tiled().next().map_or(1, |run| run.count())) as f64;
+    let patch = side.patch_bytes() as f64 * filled / taps;
     match &side.loader {
-        Loader::Halo(..) | Loader::Turned(..) => {
-            let taps = (steps.count() / steps.tiled().next().map_or(1, |run| run.count())) as f64;
-            (side.patch_bytes() as f64 * filled / taps, 10.0)
+        Loader::Halo(..) => (0.8 * patch, 10.0),
+        Loader::Box(_) => (bytes, 28.0 * chunks + extent),
+        Loader::Window(_) => (bytes, 40.0 * chunks + 1.1 * extent),
+        Loader::Turned(_, turn) => {
+            let (blocks, batch) = (turn.blocks(side.patch_lines()), turn.batch(side.patch_lines()));
+            (patch, (900.0 * cdiv(blocks, batch) as f64 + 150.0 * blocks as f64) / taps)
         }
-        Loader::Box(_) => (bytes, 30.0 * chunks + 0.7 * extent),
-        Loader::Window(_) => (bytes, 40.0 * chunks + 1.0 * extent),
-        Loader::Gather(width) => (bytes, 60.0 + extent * depth / *width as f64 / 128.0 * (18.0 + 5.0 * guards)),
-        Loader::Computed => (bytes, 1000.0 + extent * depth / 128.0 * 50.0),
+        Loader::Gather(_) => {
+            let Traffic { instructions, lines, sectors, partial } = side.traffic;
+            let each = 8.0 * instructions + 0.45 * lines + 0.3 * sectors;
+            (bytes * (1.0 + 0.44 * partial * depth), 40.0 + extent * depth * each)
+        }
+        Loader::Computed => (bytes, 1400.0 + 0.6 * extent * depth),
+    }
+}
+
+/// The traffic of the main kernel's stores, where their shape can make them slow.
+fn stores(config: &Config<'_>) -> Traffic {
+    match config.exit {
+        Exit::Direct => config.sides.output.as_ref().map_or(SCATTERED, |output| output.direct),
+        Exit::Staged { traffic, .. } => traffic,
+        Exit::Woven(_) | Exit::Split => Traffic::default(),
     }
 }
 
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
-    let each = match config.exit {
-        Exit::Staged { .. } | Exit::Woven(_) => 8.0,
-        Exit::Direct => 30.0,
-        Exit::Split => 14.0,
+    let own = match config.exit {
+        Exit::Direct => 40.0,
+        Exit::Split => 6.0,
+        Exit::Staged { .. } => 1.5,
+        Exit::Woven(weave) => 12.0 + 600.0 / weave.strand_bytes() as f64,
     };
+    let traffic = stores(config);
+    let each = own + 110.0 * traffic.instructions + 770.0 * traffic.lines;
     let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
-    300.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.6 + 0.4 * groups)
+    2000.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.76 + 0.24 * groups)
 }

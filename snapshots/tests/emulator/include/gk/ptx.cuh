@@ -27,6 +27,8 @@ GK_FN T* global(char* address) {
   return (T*)address;
 }
 
+GK_FN f32 anything() { return __builtin_nanf(""); }
+
 GK_FN void prefetch(const void* address) { machine::expect_global(address, 1); }
 
 GK_FN u32 shared_base() { return machine::SHARED_BASE; }
