@@ -9,6 +9,7 @@
 
 mod check;
 mod diagnostic;
+mod format;
 mod limits;
 mod loader;
 mod program;
@@ -18,6 +19,7 @@ mod syntax;
 use std::path::{Path, PathBuf};
 
 pub use diagnostic::{Diagnostic, Diagnostics};
+pub use format::format;
 pub use loader::{Disk, Loader};
 
 /// Some specs, compiled.

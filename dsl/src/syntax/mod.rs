@@ -1,7 +1,4 @@
 //! The syntax tree, and the parser that makes it.
-//!
-//! The tree keeps parentheses and the span of every node, so a formatter can find each literal's spelling and each
-//! comment in the text between nodes.
 
 mod complaint;
 mod expr;
@@ -9,7 +6,9 @@ mod item;
 mod node;
 mod parse;
 mod statement;
+mod token;
 mod tree;
 
-pub use parse::parse;
+pub use parse::{Rule, parse};
+pub use token::{Token, tokens};
 pub use tree::*;

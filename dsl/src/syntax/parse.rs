@@ -14,7 +14,7 @@ use crate::source::{FileId, Span};
 
 #[derive(pest_derive::Parser)]
 #[grammar = "syntax/grammar.pest"]
-struct Grammar;
+pub(super) struct Grammar;
 
 /// The items of a file; none if it has a syntax error.
 pub fn parse(text: &str, file: FileId, errors: &mut Errors) -> Vec<Item> {

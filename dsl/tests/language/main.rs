@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod files;
+mod format;
 mod invariants;
 mod limits;
 mod mutation;

@@ -4,6 +4,7 @@ use std::panic::catch_unwind;
 
 use fastrand::Rng;
 
+use crate::format::check_format;
 use crate::{compile_at, good_specs, specs_in};
 
 const EXTRAS: &[&str] = &[
@@ -98,7 +99,11 @@ fn mutated_specs_never_panic() {
         let (tokens, mut rng) = (tokens(&text), Rng::with_seed(text.len() as u64));
         for _ in 0..count {
             let mutant = mutate(&tokens, &mut rng);
-            match catch_unwind(|| compile_at(&path, &mutant)) {
+            let attempt = || {
+                check_format(&mutant);
+                compile_at(&path, &mutant)
+            };
+            match catch_unwind(attempt) {
                 Ok(Ok(_)) => accepted += 1,
                 Ok(Err(_)) => refused += 1,
                 Err(_) => panic!("this mutant of {} panicked:\n{mutant}", path.display()),
