@@ -16,9 +16,6 @@
 pub mod cuda;
 mod launcher;
 mod shipped;
-#[cfg(feature = "snapshots")]
-#[doc(hidden)]
-pub mod snapshots;
 
 use std::path::{Path, PathBuf};
 
@@ -72,6 +69,14 @@ impl Compiled {
     /// The Rust source of each op's launchers, formatted, with the names `IR` and `CUDA` in place of those texts.
     pub fn launchers(&self) -> Vec<String> {
         Launchers::new(&self.ops).listings()
+    }
+
+    /// The name and the text of each snapshot: `OP.rs` for an op's launchers, and `OP.cu` for its CUDA.
+    pub fn snapshots(&self) -> Vec<(String, String)> {
+        let texts = self.ops.iter().zip(self.launchers()).flat_map(|(CompiledOp { op, cuda }, launcher)| {
+            [(format!("{}.rs", op.name), launcher), (format!("{}.cu", op.name), cuda.join("\n"))]
+        });
+        texts.collect()
     }
 
     /// The items that `gk::ops!` expands to. Each of `sources` is an expression for a spec's name and text.

@@ -1,11 +1,11 @@
-//! The macro that compiles gk specs during a build. Use it as `gk::ops!`.
+//! The macros that compile gk specs during a build. Use them as `gk::ops!` and `gk::snapshot_tests!`.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
 
-use gk_compiler::Shipped;
+use gk_compiler::{Compiled, Shipped};
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
+use quote::{format_ident, quote};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{LitStr, Token};
@@ -30,7 +30,39 @@ pub fn ops(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
+/// Defines a test for each launcher and each op's CUDA, which compares it with an [insta](https://insta.rs) snapshot.
+///
+/// It needs gk's `snapshots` feature, and takes the same paths as [`ops!`]. The tests are in a module called
+/// `generated_code`. The snapshots are `OP.rs.snap` and `OP.cu.snap`, in a `snapshots` folder beside the calling file.
+/// `INSTA_UPDATE=always cargo test` writes them.
+#[proc_macro]
+pub fn snapshot_tests(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let tests = expand_tests(input.into()).unwrap_or_else(syn::Error::into_compile_error);
+    quote!(#[cfg(test)] #[allow(non_snake_case)] mod generated_code { #tests }).into()
+}
+
 fn expand(input: TokenStream) -> syn::Result<TokenStream> {
+    compile(input).map(|(compiled, sources)| compiled.expansion(sources))
+}
+
+fn expand_tests(input: TokenStream) -> syn::Result<TokenStream> {
+    let (compiled, sources) = compile(input)?;
+    let tests = compiled.snapshots().into_iter().map(|(name, text)| {
+        let test = format_ident!("{}", name.replace('.', "_"));
+        quote! {
+            #[test]
+            fn #test() {
+                ::gk::insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+                    ::gk::insta::assert_snapshot!(#name, #text);
+                });
+            }
+        }
+    });
+    Ok(quote!(const _: &[(&str, &str)] = &[#(#sources),*]; #(#tests)*))
+}
+
+/// Compiles the specs that a macro names, and gives the [`source`] of each file that was read.
+fn compile(input: TokenStream) -> syn::Result<(Compiled, Vec<TokenStream>)> {
     let literals = Punctuated::<LitStr, Token![,]>::parse_terminated.parse2(input)?;
     if literals.is_empty() {
         return Err(syn::Error::new(Span::call_site(), r#"name at least one spec, as in `gk::ops!("scale.gk")`"#));
@@ -44,7 +76,8 @@ fn expand(input: TokenStream) -> syn::Result<TokenStream> {
         syn::Error::new(Span::call_site(), text.strip_prefix("error: ").unwrap_or(&text))
     })?;
     let files = compiled.files.iter().map(PathBuf::as_path).chain(loader.used());
-    Ok(compiled.expansion(files.map(source).collect::<syn::Result<_>>()?))
+    let sources = files.map(source).collect::<syn::Result<_>>()?;
+    Ok((compiled, sources))
 }
 
 /// Relative to where rustc runs if it can be, so that errors cite specs as they cite Rust files.
