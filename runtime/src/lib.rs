@@ -42,8 +42,13 @@ pub use device::Device;
 pub use error::{Error, Refusal, Result};
 pub use gk_ir::DType;
 pub use gk_macros::ops;
+#[cfg(feature = "snapshots")]
+pub use gk_macros::snapshot_tests;
 pub use gpu::{GpuError, Statistics, Tuning, statistics};
 pub use grid::GridError;
 pub use half::{bf16, f16};
+#[cfg(feature = "snapshots")]
+#[doc(hidden)]
+pub use insta;
 pub use plan::Schedule;
 pub use tensor::{Element, Tensor};
