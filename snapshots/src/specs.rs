@@ -22,6 +22,13 @@ impl Specs {
         Self(specs.flat_map(compile).map(|op| (op.op.name.clone(), Program::new(op.op, op.cuda))).collect())
     }
 
+    /// The ops in a text.
+    pub fn of(text: &str) -> Self {
+        let compiled =
+            gk_compiler::compile_text("test.gk", text, &Shipped::read()).unwrap_or_else(|why| panic!("{why}"));
+        Self(compiled.ops.into_iter().map(|op| (op.op.name.clone(), Program::new(op.op, op.cuda))).collect())
+    }
+
     /// The op of this name.
     pub fn get(&self, op: &str) -> &Program {
         self.0.get(op).unwrap_or_else(|| panic!("there is no op `{op}`"))

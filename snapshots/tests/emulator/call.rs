@@ -149,6 +149,10 @@ impl<'a> Call<'a> {
         let bound = Bound::new(self.op(), &launch.binding).unwrap_or_else(|why| panic!("{}: {why}", self.name));
         let mut analysis = Analysis::new(&bound).unwrap_or_else(|why| panic!("{}: {why}", self.name));
         analysis.narrow &= !self.case.line.has("wide");
+        if self.case.line.has("checked") {
+            let loads = analysis.accesses.iter_mut().filter(|access| !access.is_store);
+            loads.flat_map(|load| &mut load.indices).for_each(|index| index.range = None);
+        }
         (bound, analysis)
     }
 

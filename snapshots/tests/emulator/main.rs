@@ -22,6 +22,7 @@ mod compare;
 mod faults;
 mod job;
 mod memory;
+mod random;
 mod toolchain;
 mod trial;
 
