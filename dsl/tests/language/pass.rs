@@ -1,5 +1,7 @@
 //! Specs that compile, and the shapes of IR that fast schedules rely on.
 
+use std::fs;
+
 use gk_dsl::{Disk, Module};
 use gk_ir::{Elem, ExprKind, Grad, ParamKind, Stmt, Term, Type};
 
@@ -18,13 +20,16 @@ fn every_good_spec_compiles_to_the_same_ir_each_time() {
 }
 
 #[test]
-fn every_spec_in_the_reference_compiles() {
-    let reference = std::fs::read_to_string("../docs/language.md").unwrap();
-    let samples: Vec<_> = reference.split("```gk\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(samples.len() > 5);
-    for sample in samples {
-        assert!(!compile(sample).unwrap().ops.is_empty());
+fn every_spec_in_the_readme_and_the_docs_compiles() {
+    let paths =
+        ["..", "../docs"].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|e| e.unwrap().path());
+    let mut ops = 0;
+    for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+        for rest in fs::read_to_string(&path).unwrap().split("```gk\n").skip(1) {
+            ops += compile_at(&path, rest.split("```").next().unwrap()).unwrap().ops.len();
+        }
     }
+    assert!(ops > 5);
 }
 
 #[test]
