@@ -58,8 +58,10 @@ def random(shape: Shape, precision: str, layout: str = "nchw", scale: float = 1.
     return (torch.randn(shape, device="cuda") * scale).to(dtype).contiguous(memory_format=LAYOUTS[layout])
 
 
-def conv2d(family: str, name: str, precision: str, layout: str, backward: bool = False) -> Case:
-    n, c, size, k, r, stride, pad, dil, groups, bias = workloads.CONV2D[name]
+def conv2d(
+    family: str, name: str, layer: workloads.Conv2d, precision: str, layout: str, backward: bool = False
+) -> Case:
+    n, c, size, k, r, stride, pad, dil, groups, bias = layer
     out = (size + 2 * pad - dil * (r - 1) - 1) // stride + 1
     depth = c // groups * r * r
 
@@ -113,12 +115,12 @@ def simple(
 def cases() -> Iterator[Case]:
     for layout in LAYOUTS:
         for name in workloads.CONV2D:
-            yield conv2d(f"conv2d-{layout}", name, "float16", layout)
+            yield conv2d(f"conv2d-{layout}", name, workloads.CONV2D[name], "float16", layout)
         for name in workloads.CONV2D_BACKWARD:
-            yield conv2d(f"conv2d-backward-{layout}", name, "bfloat16", layout, backward=True)
+            yield conv2d(f"conv2d-backward-{layout}", name, workloads.CONV2D[name], "bfloat16", layout, backward=True)
     for precision in ("float32", "tf32"):
         for name in workloads.CONV2D_F32:
-            yield conv2d(f"conv2d-{precision}", name, precision, "nchw")
+            yield conv2d(f"conv2d-{precision}", name, workloads.CONV2D[name], precision, "nchw")
     for name in workloads.CONV1D:
         yield conv1d(name, "float16")
     for precision in ("float16", "tf32"):
@@ -231,26 +233,28 @@ def summarize(rows: list[Row]) -> None:
         print(line)
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--library", default="gk")
+def argument_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--json")
     parser.add_argument("--part", default="1/1", help="run every Nth case, to spread the work over several runs")
     parser.add_argument(
         "--exhaustive", action="store_true", help="let cuDNN try every engine, not its ten best guesses"
     )
-    options = parser.parse_args()
-    library = TORCH if options.library == "torch" else importlib.import_module(options.library)
+    return parser
+
+
+def set_up(options: argparse.Namespace) -> None:
     use_side_stream()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.benchmark_limit = 0 if options.exhaustive else 10
-    rates = ceilings()
     print(torch.cuda.get_device_name(), "| torch", torch.__version__, "| cuDNN", torch.backends.cudnn.version())
+
+
+def measure_all(library: Any, chosen: Sequence[Case], options: argparse.Namespace) -> list[Row]:
+    rates = ceilings()
     print("ceilings, TB/s and TFLOP/s:", {name: round(rate / 1e6, 2) for name, rate in rates.items()})
     rows = []
     part, parts = map(int, options.part.split("/"))
-    chosen = [case for case in cases() if re.search(options.pattern, f"{case.family}/{case.name}")]
     for case in chosen[part - 1 :: parts]:
         rows.append(row := measure(library, case, rates))
         result = row.get("failure") or f"{row['us']:.1f} us, {row['torch_us'] / row['us']:.2f}x"
@@ -261,6 +265,18 @@ def main() -> bool:
         if options.json:
             with open(options.json, "w") as file:
                 json.dump({"device": torch.cuda.get_device_name(), "rows": rows}, file, indent=0)
+    return rows
+
+
+def main() -> bool:
+    parser = argument_parser(__doc__)
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--library", default="gk")
+    options = parser.parse_args()
+    library = TORCH if options.library == "torch" else importlib.import_module(options.library)
+    set_up(options)
+    chosen = [case for case in cases() if re.search(options.pattern, f"{case.family}/{case.name}")]
+    rows = measure_all(library, chosen, options)
     summarize(rows)
     return any("failure" in row for row in rows)
 

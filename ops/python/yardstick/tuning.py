@@ -19,7 +19,7 @@ LEVELS: tuple[Literal["off", "fast", "full"], ...] = ("off", "fast", "full")
 
 
 def layer_us(name: str) -> float:
-    function, sets, _ = speed.prepare(gk, speed.conv2d("", name, "float16", "nhwc"))
+    function, sets, _ = speed.prepare(gk, speed.conv2d("", name, workloads.CONV2D[name], "float16", "nhwc"))
     return median_us(function, sets)
 
 

@@ -11,6 +11,8 @@ use crate::plan::Plan;
 const NEW_KERNELS: (usize, usize) = (10, 6);
 /// The most loaded plans, and the most others, that are timed in a varying family.
 const VARYING_PLANS: (usize, usize) = (4, 2);
+/// A launch whose estimate is fewer microseconds than this is mostly latency, which no other plan would save.
+const INSTANT: f64 = 6.0;
 /// A launch in a varying family that takes fewer microseconds than this is not worth a compile that it can do without.
 const BRIEF: f64 = 10.0;
 
@@ -35,6 +37,7 @@ impl Field<'_> {
             (Tuning::Fast, Standing::Varying { credit, .. }, _) => self.frugal(credit.left()),
             (_, _, Some(winner)) => vec![winner],
             (Tuning::Full, ..) => all,
+            (Tuning::Fast, ..) if self.plans[0].cost < INSTANT => vec![0],
             (Tuning::Fast, Standing::Alone, _) => self.few(NEW_KERNELS.0),
             (Tuning::Fast, Standing::Second, _) => self.few(NEW_KERNELS.1),
         }

@@ -1,18 +1,23 @@
 //! Estimates the time of a point kernel from its instructions, its traffic and how much of that is in flight at once.
+//!
+//! The numbers were fitted as those of `dot/cost.rs` were.
 
 use super::layout::{Access, Layout, Phase};
 use super::shape::Shape;
 use crate::plan::problem::{Problem, size_penalty};
 use crate::plan::repack::Repack;
-use crate::plan::{cdiv, overlapped};
+use crate::plan::{LAUNCH, cdiv, overlapped};
 
 const CYCLES_PER_MICROSECOND: f64 = 1750.0;
 
 /// The warp instructions that a multiprocessor issues in a cycle, in practice.
-const ISSUE_RATE: f64 = 3.0;
+const ISSUE_RATE: f64 = 3.5;
 
 /// The cycles that a load from memory takes under load.
-const LATENCY: f64 = 1100.0;
+const LATENCY: f64 = 750.0;
+
+/// The fewest cycles between the starts of two blocks on a multiprocessor.
+const BLOCK_CYCLES: f64 = 280.0;
 
 /// What a warp spends between two fetches.
 #[derive(Default)]
@@ -20,8 +25,8 @@ struct Effort {
     instructions: f64,
     /// Passes through the L1 cache, one for each line that an instruction touches.
     passes: f64,
-    /// The 32-byte sectors that go to or come from the L2 cache.
-    sectors: f64,
+    /// The cycles of its traffic with the L2 cache.
+    l2: f64,
     /// The registers that hold loaded values.
     registers: f64,
 }
@@ -53,7 +58,7 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
         waits += if effort.registers > 0.0 { (rounds / unroll).ceil() } else { 0.0 };
         total.instructions += rounds * effort.instructions;
         total.passes += rounds * effort.passes;
-        total.sectors += rounds * effort.sectors;
+        total.l2 += rounds * effort.l2;
         total.registers = total.registers.max(effort.registers * unroll.min(rounds));
     }
 
@@ -64,20 +69,21 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     let warps = blocks * (layout.threads / 32) as f64;
     // One warp alone issues an instruction every few cycles.
     let serial = (warps / resident).ceil() * (waits.max(0.5) * LATENCY + 2.0 * total.instructions);
-    let cycles =
-        [warps * total.instructions * spilling / ISSUE_RATE, warps * total.passes, warps * total.sectors, serial];
-    let [issue, l1, l2, latency] = cycles.map(|cycles| cycles / CYCLES_PER_MICROSECOND);
+    let issue = warps * total.instructions * spilling / ISSUE_RATE;
+    let cycles = [issue, 0.85 * warps * total.passes, warps * total.l2, serial, blocks * BLOCK_CYCLES];
     let parts = if layout.splits > 1 { (layout.splits * problem.points(0)) as f64 * 8.0 } else { 0.0 };
-    let memory = (shape.bytes + parts) / problem.target.bytes_per_microsecond();
+    let memory = 0.9 * (shape.bytes + parts) / problem.target.bytes_per_microsecond();
+    // The card is only partly busy while its first and last threads run.
+    let ramp = 0.3 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
+    let ramp = ramp.min(0.15 * serial.max(issue)) / CYCLES_PER_MICROSECOND;
+    let main = overlapped(&[overlapped(&cycles) / CYCLES_PER_MICROSECOND, memory]) + ramp;
+    // The more a thread holds, the less well others hide its waits.
+    let main = main * (1.0 + total.registers / 1280.0 + lanes / 1000.0);
 
     let repacks = Repack::cost(problem, shape.repacks.iter().filter(|_| layout.repacked).map(|(_, repack)| repack));
-    let launches = if layout.splits > 1 { 4.0 } else { 2.0 };
+    let finish = if layout.splits > 1 { 1.8 } else { 0.0 };
     let block = layout.points.size() * layout.threads / layout.team;
-    // The card is only partly busy while its first and last threads run.
-    let ramp = 0.5 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
-    let ramp = ramp.min(0.1 * serial.max(cycles[0])) / CYCLES_PER_MICROSECOND;
-    (overlapped(&[issue, l1, l2, latency, memory]) + ramp + repacks + launches)
-        * size_penalty(block, &shape.block_sizes)
+    (LAUNCH + 0.8 + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
 }
 
 impl Phase {
@@ -118,11 +124,11 @@ fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort
             effort.instructions += lines * (line / size) as f64 * if site.is_store { 0.5 } else { 1.0 };
         }
         if site.is_store {
-            effort.sectors += packets * touched(32);
+            effort.l2 += packets * (0.7 * touched(32) + 2.5 * touched(128));
         } else {
             // Only a tensor that is too large for the L1 cache keeps coming from the L2.
-            let missing = (problem.bytes(site) / 131_072.0).min(1.0) * 0.6;
-            effort.sectors += missing * lines * touched(32).max(touched(line.max(1)) * line as f64 / 32.0);
+            let missing = (problem.bytes(site) / 131_072.0).min(1.0) * 0.35;
+            effort.l2 += missing * lines * touched(32).max(touched(line.max(1)) * line as f64 / 32.0);
             effort.registers +=
                 packets.min(if access.footprint.is_some() { f64::MAX } else { 16.0 }) * cdiv(bytes, 4) as f64;
         }

@@ -79,7 +79,10 @@ impl Layout {
         // Neighbouring threads should be neighbours in memory.
         let neighbours = if shape.runs_across { points.0.first().map_or(1, Run::count) } else { 1 };
         let across = if team > 1 { power_of_two(neighbours).min(32).min(1024 / team) } else { 1 };
-        let threads = (across * team).max(128);
+        // Blocks start at a fixed rate, so those whose threads do little need more of them.
+        let footprints = phases.iter().flat_map(|phase| &phase.accesses).flat_map(|access| &access.footprint);
+        let is_light = shape.stages.is_empty() && footprints.map(Footprint::elements).sum::<i64>() <= 48;
+        let threads = (across * team).max(if is_light { 256 } else { 128 });
         let wanted = knobs[FILL] * i64::from(problem.target.multiprocessors);
         let splits = (wanted / points.count().saturating_mul(team)).min(steps / (2 * team)).max(1);
         let layout = Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, phases };
