@@ -20,7 +20,7 @@ struct Given {};
 template <class Extents, class... Shifts>
 struct Probe;
 template <int... SLOTS, int... SCOPES, class... Shifts>
-struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> {
+struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
   static constexpr bool PROBES = true;
   template <int SCOPE>
   static constexpr bool takes = true;
@@ -31,7 +31,7 @@ struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> {
   template <class Grid>
   static GK_FN void complete(Point& p) {
     if constexpr (sizeof...(SLOTS) + sizeof...(Shifts) > 0) {
-      Probe probe{p, p};
+      Probe probe{{}, p, p};
       Cache<> none;
       visit<Grid>(probe.origin, probe.origin, none, probe, false);
     }

@@ -39,13 +39,14 @@ GK_FN void settle(T value) {
   if constexpr (sizeof(T) == 4) asm volatile("" ::"r"(value));
 }
 
-// Whatever value suits the compiler, so that a choice between it and another costs nothing.
-GK_FN f32 anything() {
-#pragma nv_diag_suppress 549
-  f32 unset;
-  return unset;
-#pragma nv_diag_default 549
+// The same value, which the compiler takes for a new one. What follows from it is then not kept in registers for long.
+GK_FN u32 afresh(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
+
+// The low or the high halves of two words, as one.
+GK_FN u32 halves(u32 first, u32 second, bool high) { return __byte_perm(first, second, high ? 0x7632 : 0x5410); }
 
 GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

@@ -30,7 +30,8 @@ struct Zero {};
 
 // How a schedule takes over parts of a body. This base takes none, so everything runs as written.
 struct AsWritten {
-  static constexpr bool PROBES = false;  // Only note subscripts: touch no memory, and pass every mask.
+  static constexpr bool PROBES = false;    // Only note subscripts: touch no memory, and pass every mask.
+  static constexpr bool UNMASKED = false;  // Pass every mask.
   template <int SCOPE>
   static constexpr bool takes = false;
 };
@@ -212,7 +213,7 @@ GK_FN void store(At& at, V result, Tensor<VIEW>, const Items&... items) {
 
 template <class At>
 GK_FN bool mask(At&, bool condition) {
-  return At::Hook::PROBES || condition;
+  return At::Hook::PROBES || At::Hook::UNMASKED || condition;
 }
 
 // A `for` loop or a nested grid.

@@ -38,6 +38,7 @@ struct Cell {
   struct Hook : AsWritten {
     template <int SCOPE>
     static constexpr bool takes = SCOPE == Plan::SCOPE;
+    static constexpr bool UNMASKED = Plan::UNMASKED;
     V total;
 
     template <int, class, class At, class Body>
@@ -100,8 +101,7 @@ template <int SITE, int LANE>
 struct Kept {
   static constexpr int site = SITE;
   f32 kept[2];
-  // A value that the body does not store lies outside the tensor, where the writer drops it.
-  GK_FN void fetch(const Point&) { kept[0] = kept[1] = ptx::anything(); }
+  GK_FN void fetch(const Point&) { kept[0] = kept[1] = 0; }
   GK_FN void put(const Point& distance, f32 value) { kept[distance.at[LANE]] = value; }
   GK_FN void flush(const Point&) const {}
   static GK_FN void announce(const Point&) {}

@@ -106,11 +106,15 @@ struct Turned : Patched<Operand<T, Outer, false>, P> {
     if (!place.real) return;
 #pragma unroll
     for (int j = 0; j < WIDTH; j++) {
-      Bits unit[UNIT];
+      Packet<u32, 4> unit;
 #pragma unroll
-      for (int i = 0; i < UNIT; i++) unit[i] = block[i].get(j);
-      ptx::shared<Packet<Bits, UNIT>>(to + place.chunk * P::CHUNK_BYTES + swizzled(place.line + j, 16 * place.unit)) =
-          Packet<Bits, UNIT>::of(unit);
+      for (int i = 0; i < 4; i++) {
+        if constexpr (UNIT == 4)
+          unit.words[i] = block[i].words[j];
+        else
+          unit.words[i] = ptx::halves(block[2 * i].words[j / 2], block[2 * i + 1].words[j / 2], j % 2);
+      }
+      ptx::shared<Packet<u32, 4>>(to + place.chunk * P::CHUNK_BYTES + swizzled(place.line + j, 16 * place.unit)) = unit;
     }
   }
 };

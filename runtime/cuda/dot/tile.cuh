@@ -9,6 +9,7 @@
 //   Left, Right         the loaders of the row and the column operand
 //   Bundle              how small products share a tile
 //   Epilogue            what becomes of the totals
+//   UNMASKED            whether masks can be ignored there, since the epilogue drops what they would
 //   GROUPS, BANDS       the warpgroups that multiply, and the bands of 64 rows that each holds
 //   STAGES              the steps that shared memory holds
 #pragma once

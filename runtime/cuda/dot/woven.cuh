@@ -18,7 +18,8 @@ struct Woven : Unstaged {
   static constexpr int PANEL_BYTES = WIDTH / PHASES * (SPACING + UNIT) * sizeof(T), STAGING_BYTES = 2 * PANEL_BYTES;
 
   template <class Grid, class Plan>
-  GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
+  GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, Group group) {
+    group.thread = ptx::afresh(group.thread) % 128;
 #pragma unroll
     for (int band = 0; band < Plan::BANDS; band += BANDS)
 #pragma unroll

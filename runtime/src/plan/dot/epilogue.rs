@@ -1,12 +1,16 @@
 //! Writes the part of a plan that runs what follows the dot, and stores the results.
 
+use gk_ir::Stmt;
+
 use super::config::Config;
 use super::output::{Exit, Output, Weave};
 use super::tma::{Copy, Edge};
+use crate::grid::Condition;
 use crate::plan::TensorMap;
 use crate::plan::code::{Code, cpp};
 use crate::plan::footprint::{Footprint, Tile};
 use crate::plan::linear::Slot;
+use crate::plan::problem::Site;
 use crate::plan::strided::Strided;
 use crate::plan::tiling::{Axis, Run, Tiling};
 
@@ -28,14 +32,32 @@ impl Config<'_> {
         if axes.iter().all(|axis| axis.extent % 2 == 0 && axis.real_extent() % 2 == 0) { 2 } else { 1 }
     }
 
-    /// The footprints of the accesses outside all loops. `kept` is a store whose values are wanted instead.
-    fn cache(&self, kept: Option<usize>) -> Code {
+    /// For each access outside all loops but the store `kept`, its footprint if it can have one.
+    fn footprints(&self, kept: Option<usize>) -> Vec<Option<Footprint>> {
         let (problem, run) = (self.problem(), Run::single(self.lane_axis(), self.lanes()));
         let tile = Tile { runs: vec![&run], loops: Vec::new() };
         let sites = problem.live_sites().filter(|(id, site)| site.scopes.is_empty() && Some(*id) != kept);
-        let footprints =
-            sites.filter_map(|(id, site)| Footprint::new(problem, id, site, site.strided.as_ref()?, &tile));
-        cpp!("Cache"; footprints.map(|footprint| footprint.code()).chain(kept.map(|site| cpp!("Kept", site, self.lane()))))
+        sites.map(|(id, site)| Footprint::new(problem, id, site, site.strided.as_ref()?, &tile)).collect()
+    }
+
+    /// As a `gk::Cache`. `kept` is a store whose values are wanted instead of a footprint.
+    fn cache(&self, kept: Option<usize>) -> Code {
+        let footprints = self.footprints(kept).into_iter().flatten().map(|footprint| footprint.code());
+        cpp!("Cache"; footprints.chain(kept.map(|site| cpp!("Kept", site, self.lane()))))
+    }
+
+    /// Whether masks decide nothing but if a result is inside the tensor, which a writer of panels tests by itself.
+    pub fn is_unmasked(&self) -> bool {
+        let (Exit::Staged { .. } | Exit::Woven(_), Some(output)) = (self.exit, &self.sides.output) else {
+            return false;
+        };
+        let problem = self.problem();
+        let assigns = problem.bound.grid.statements().iter().any(|stmt| matches!(stmt, Stmt::Assign(..)));
+        // Footprints are read with tests of their own. A load that never runs has none, and must not start to.
+        let is_live = |site: &Site| site.condition != Condition::Never || problem.bound.views[site.view.0].is_none();
+        let is_safe =
+            self.footprints(Some(output.site)).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
+        problem.scopes.len() == 2 && !assigns && is_safe
     }
 
     /// The plan's `Epilogue`. A tensor map that it needs is added to `maps`.

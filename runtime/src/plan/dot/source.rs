@@ -80,6 +80,7 @@ impl Config<'_> {
                 arrangement.product.bundle.as_ref().map_or("NoBundle".into(), |bundle| bundle.code(problem)),
             )
             .constant("SCOPE", arrangement.product.scope)
+            .constant("UNMASKED", self.is_unmasked())
             .constant("SPLIT", split)
             .constant("LANE", self.lane());
         code

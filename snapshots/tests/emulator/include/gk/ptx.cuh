@@ -27,7 +27,8 @@ GK_FN T* global(char* address) {
   return (T*)address;
 }
 
-GK_FN f32 anything() { return __builtin_nanf(""); }
+GK_FN u32 afresh(u32 value) { return value; }
+GK_FN u32 halves(u32 first, u32 second, bool high) { return u16(first >> 16 * high) | second >> 16 * high << 16; }
 
 GK_FN void prefetch(const void* address) { machine::expect_global(address, 1); }
 
