@@ -51,7 +51,10 @@ impl Bench {
         let mut sets = vec![Set::new(&call, &device, first)?];
         device.synchronize()?;
         writeln!(out, "first call  {}", scaled(start.elapsed().as_secs_f64(), "s"))?;
-        let copies = if device.is_cuda() { COLD_BYTES.div_ceil(work.bytes.max(1)).min(MOST_COPIES) } else { 1 };
+        // An input that lends only its shape takes memory but does not fill the cache.
+        let held: usize = inputs.iter().flatten().map(|input| input.len() * input.dtype().size()).sum();
+        let each = work.bytes.max(held / 4).max(1);
+        let copies = if device.is_cuda() { COLD_BYTES.div_ceil(each).min(MOST_COPIES) } else { 1 };
         for _ in 1..copies {
             sets.push(Set::new(&call, &device, call::upload(&inputs, &device)?)?);
         }
