@@ -13,7 +13,7 @@ pub struct Sample {
 impl Sample {
     pub fn new(seed: u64) -> Self {
         let mut generator = Generator { rng: Rng::with_seed(seed), ..Generator::default() };
-        let is_product = seed % 2 == 0;
+        let is_product = seed.is_multiple_of(2);
         let types: &[_] = if is_product {
             &["f16", "f16", "f16", "bf16", "bf16", "f32", "f32", "f64"]
         } else {
