@@ -66,7 +66,9 @@ impl<'p> Output<'p> {
         let staged = (transposed || near(column))
             .then(|| (transposed, Traffic::by_lines(memory, packet, &along.chunks, &down.chunks)));
 
-        let weaves = kept && memory.dtype != DType::F64 && !(transposed && packet == memory.widest());
+        let is_plain =
+            staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
+        let weaves = kept && memory.dtype != DType::F64 && !is_plain;
         let phases = Some(row).filter(|&phases| weaves && can_weave(memory, sides.map(Side::first_run), phases));
         let [direct, finished] =
             [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
