@@ -50,13 +50,6 @@ struct Loaded : F {
   GK_FN auto get(const Point& distance) const { return this->values[F::position(distance)]; }
   GK_FN void flush(const Point&) const {}
 
-  // Asks for the first line of memory to be brought to the L2 cache.
-  static GK_FN void announce(const Point& p) {
-    bool inside = true;
-    const auto* first = F::address(p, FIRST, inside);
-    if (inside) ptx::prefetch(first);
-  }
-
  private:
   template <int START, int COUNT>
   GK_FN void fetch_part(const Point& p, int line) {
@@ -109,8 +102,6 @@ struct Stored : F {
       }
     }
   }
-
-  static GK_FN void announce(const Point&) {}
 };
 
 // The footprints of some of a body's accesses. The others go straight to memory.
@@ -127,7 +118,6 @@ struct Cache : Footprints... {
 
   GK_FN void fetch(const Point& p) { (Footprints::fetch(p), ...); }
   GK_FN void flush(const Point& p) const { (Footprints::flush(p), ...); }
-  static GK_FN void announce(const Point& p) { (Footprints::announce(p), ...); }
 
  private:
   static constexpr GK_FN int find(int site) {

@@ -48,8 +48,6 @@ GK_FN u32 afresh(u32 value) {
 // The low or the high halves of two words, as one.
 GK_FN u32 halves(u32 first, u32 second, bool high) { return __byte_perm(first, second, high ? 0x7632 : 0x5410); }
 
-GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // The address of the block's dynamic shared memory, which is aligned to 1024.
 GK_FN u32 shared_base() {
   extern __shared__ __align__(1024) char memory[];

@@ -75,8 +75,8 @@ struct Panel {
 // An epilogue that needs no shared memory and has nothing to wait for.
 struct Unstaged {
   static constexpr int STAGING_BYTES = 0;
-  template <class Grid, class Plan>
-  static GK_FN void announce(const Point&, const Group&) {}
+  template <class Plan>
+  static GK_FN void start(const Point&, const Group&) {}
   static GK_FN void prepare(const Args&) {}
   GK_FN void finish(const Group&) const {}
 };
@@ -104,7 +104,6 @@ struct Kept {
   GK_FN void fetch(const Point&) { kept[0] = kept[1] = 0; }
   GK_FN void put(const Point& distance, f32 value) { kept[distance.at[LANE]] = value; }
   GK_FN void flush(const Point&) const {}
-  static GK_FN void announce(const Point&) {}
 };
 
 }  // namespace gk

@@ -5,7 +5,8 @@
 namespace gk {
 
 // Copies packets of WIDTH elements that are neighbours in memory: along the sum, or if TRANSPOSED across it.
-template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, class Source>
+// Only the first USED elements of a step are ever multiplied.
+template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, int USED, class Source>
 struct Gather : Operand<T, Outer, TRANSPOSED> {
   static constexpr bool COPIES = true;
 
@@ -35,9 +36,10 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
 
  private:
   using Part = typename Source::Part;
-  static constexpr int DEPTH = LINE_BYTES / sizeof(T), PER_LINE = DEPTH / WIDTH, LINES = THREADS / PER_LINE;
+  static constexpr int DEPTH = LINE_BYTES / sizeof(T), PER_LINE = (TRANSPOSED ? DEPTH : USED) / WIDTH,
+                       LINES = THREADS / PER_LINE;
   static constexpr int OUTERS = TRANSPOSED ? Outer::extent / DEPTH : (Outer::extent + LINES - 1) / LINES;
-  static constexpr int SUMMED = TRANSPOSED ? DEPTH / LINES : 1;
+  static constexpr int SUMMED = TRANSPOSED ? (USED + LINES - 1) / LINES : 1;
   Part outers[OUTERS];
 
   static GK_FN u32 outer(u32 thread, int i) {

@@ -53,21 +53,21 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
 
 // For memory that runs along the patch's rows rather than along the sum. A thread reads a packet of WIDTH points for
 // each summed element of a 16-byte unit, and turns that block over in its registers, BATCH blocks at a time.
-// The slots X and Y hold a packet's place in the patch.
-template <class T, class Outer, class Steps, class P, int WIDTH, int BATCH, int X, int Y, class Source>
+// The last THREADS of the loading threads do this. The slots X and Y hold a packet's place in the patch.
+template <class T, class Outer, class Steps, class P, int WIDTH, int THREADS, int BATCH, int X, int Y, class Source>
 struct Turned : Patched<Operand<T, Outer, false>, P> {
-  static constexpr bool TURNS = true;
+  static constexpr int TURNERS = THREADS;
 
   GK_FN void start(const Point&, u32) {}
 
   GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
 #pragma unroll 1
-    for (u32 first = thread; first < BLOCKS; first += 128 * BATCH) {
+    for (u32 first = thread - (128 - THREADS); first < BLOCKS; first += THREADS * BATCH) {
       Packet<Bits, WIDTH> blocks[BATCH][UNIT];
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(first + 128 * i), tile, step);
+      for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(first + THREADS * i), tile, step);
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + 128 * i), to);
+      for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + THREADS * i), to);
     }
     ptx::fence_async();
     ptx::barrier_arrive(barrier);

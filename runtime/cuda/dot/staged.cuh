@@ -4,6 +4,25 @@
 
 namespace gk {
 
+// Calls `move` for each of a thread's packets of WIDTH elements in a panel of COUNT lines, each LENGTH long, with its
+// place in the panel, its address, and whether the tensor has it.
+template <class Memory, int WIDTH, class Lines, class Across, int COUNT, int LENGTH, class Move>
+GK_FN void for_each_packet(const Point& tile, u32 line, u32 across, u32 thread, const Move& move) {
+  constexpr int PER_LINE = 64 / WIDTH, APART = 128 / PER_LINE;
+  const u32 element = thread % PER_LINE * WIDTH;
+  Point p = tile;
+  const bool real = Across::place(p, across + element) && (LENGTH == 64 || element < LENGTH);
+  const auto start = Memory::base(p, real), batch = Memory::slope(tile, true);
+#pragma unroll(COUNT / APART > 8 ? 8 : COUNT / APART)
+  for (int i = 0; i < COUNT; i += APART) {
+    const u32 mine = i + thread / PER_LINE;
+    p = tile;
+    const bool exists = Lines::place(p, line + mine);
+    const auto part = Memory::slope(p, exists).less(batch);
+    move(swizzled(mine, 2 * element), Memory::address(p, start, part), Memory::inside(p, start, part));
+  }
+}
+
 // Writes a staged panel in packets of WIDTH elements.
 template <class T, int WIDTH, class Target>
 struct PacketWriter {
@@ -14,78 +33,125 @@ struct PacketWriter {
 
   template <class Lines, class Across, int COUNT, int LENGTH>
   static GK_FN void write(u32 panel, const Point& tile, u32 line, u32 across, int group, u32 thread) {
-    constexpr int PER_LINE = 64 / WIDTH, APART = 128 / PER_LINE;
-    const u32 element = thread % PER_LINE * WIDTH;
-    Point p = tile;
-    const bool real = Across::place(p, across + element) && (LENGTH == 64 || element < LENGTH);
-    const auto start = Target::base(p, real), batch = Target::slope(tile, true);
     ptx::sync_group(group);
-#pragma unroll(COUNT / APART > 8 ? 8 : COUNT / APART)
-    for (int i = 0; i < COUNT; i += APART) {
-      const u32 mine = i + thread / PER_LINE;
-      p = tile;
-      const bool exists = Lines::place(p, line + mine);
-      const auto part = Target::slope(p, exists).less(batch);
-      const auto packet = ptx::shared<Packet<T, WIDTH>>(panel + swizzled(mine, element * sizeof(T)));
-      packet.store_if(Target::inside(p, start, part), Target::address(p, start, part));
-    }
+    const auto move = [&](u32 place, T* to, bool inside)
+                          GK_INLINED { ptx::shared<Packet<T, WIDTH>>(panel + place).store_if(inside, to); };
+    for_each_packet<Target, WIDTH, Lines, Across, COUNT, LENGTH>(tile, line, across, thread, move);
   }
 
   static GK_FN void finish(u32) {}
 };
 
+// Stands in for the footprint of a load that is as large as the output, and lies the same way. It is copied into the
+// panels, in packets of WIDTH elements, while the tile is multiplied.
+template <int SITE, int LANE, class Element, int WIDTH, class S>
+struct Early {
+  using T = Element;
+  using Source = S;
+  static constexpr int site = SITE, width = WIDTH;
+  static constexpr bool filled = false;
+  f32 values[2];
+  GK_FN void fetch(const Point&) {}
+  GK_FN f32 get(const Point& distance) const { return values[distance.at[LANE]]; }
+  GK_FN void flush(const Point&) const {}
+};
+
 // For a body with one store, of a 16-bit type T. Panels of 64 rows and up to WIDTH columns pass through shared memory,
 // as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the tensor.
-// Every ANNOUNCEth column's loads are brought to the L2 cache while the tile is multiplied; 0 for none.
-template <class T, int SITE, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, int ANNOUNCE, class Writer>
+// A group's BYTES hold two panels; or all of them, if one of the footprints is an early `Load`.
+template <class T, int SITE, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, class Writer, int BYTES,
+          class Load = void>
 struct Staged {
-  static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = 2 * PANEL_BYTES;
+  static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = BYTES;
 
-  template <class Grid, class Plan>
-  static GK_FN void announce(const Point& tile, const Group& group) {
-    if constexpr (ANNOUNCE > 0) {
-      constexpr int ROW_STEP = TRANSPOSED ? ANNOUNCE : 1, COLUMN_STEP = TRANSPOSED ? LANES : ANNOUNCE;
-      constexpr int PER_ROW = (Plan::Columns::extent + COLUMN_STEP - 1) / COLUMN_STEP;
-#pragma unroll 1
-      for (u32 i = group.thread; i < 64 * Plan::BANDS / ROW_STEP * PER_ROW; i += 128) {
-        Point p = tile;
-        if (Cell<Grid, Plan, LANES, Footprints>::place(p, group.row + i / PER_ROW * ROW_STEP,
-                                                       i % PER_ROW * COLUMN_STEP))
-          Footprints::announce(p);
-      }
+  static GK_FN void prepare(const Args& args) { Writer::prepare(args); }
+
+  template <class Plan>
+  GK_FN void start(const Point& tile, const Group& group) {
+    if constexpr (LOADS) {
+      Writer::finish(group.thread);
+      ptx::sync_group(group.index);
+      for_each_panel<Plan>(group, [&](auto columns, int, u32 row, u32 column, u32 buffer) GK_INLINED {
+        using Shape = Lines<Plan, columns.value>;
+        const auto move = [&](u32 place, const typename Load::T* from, bool inside)
+                              GK_INLINED { ptx::copy_async<2 * Load::width>(buffer + place, from, inside); };
+        for_each_packet<typename Load::Source, Load::width, typename Shape::Down, typename Shape::Along, Shape::COUNT,
+                        Shape::LENGTH>(tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.thread, move);
+      });
+      ptx::commit_copies();
     }
   }
 
   template <class Grid, class Plan>
   GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
+    if constexpr (LOADS) {
+      ptx::wait_for_copies<0>();
+      ptx::sync_group(group.index);
+    }
+    for_each_panel<Plan>(group, [&](auto columns, int band, u32 row, u32 column, u32 buffer) GK_INLINED {
+      stage<Grid, Plan, columns.value>(tile.point, row, column, buffer, totals.pair(band, column / 8, 0), group);
+    });
+  }
+
+  GK_FN void finish(const Group& group) const { Writer::finish(group.thread); }
+
+ private:
+  static constexpr bool LOADS = !same<Load, void>;
+  u32 turn = 0;
+
+  // A panel's lines.
+  template <class Plan, int COLUMNS>
+  struct Lines {
+    using Down = If<TRANSPOSED, typename Plan::Columns, typename Plan::Rows>;
+    using Along = If<TRANSPOSED, typename Plan::Rows, typename Plan::Columns>;
+    static constexpr int COUNT = TRANSPOSED ? COLUMNS : 64, LENGTH = TRANSPOSED ? 64 : COLUMNS;
+  };
+
+  // Gives `body` each panel's columns, band, first row and column, and the buffer that is its own if any is.
+  template <class Plan, class Body>
+  static GK_FN void for_each_panel(const Group& group, const Body& body) {
     constexpr int COLUMNS = Plan::Columns::extent, WHOLE = COLUMNS / WIDTH * WIDTH;
+    u32 buffer = group.staging;
 #pragma unroll
     for (int band = 0; band < Plan::BANDS; band++) {
       const u32 row = group.row + 64 * band;
 #pragma unroll
-      for (int column = 0; column < WHOLE; column += WIDTH)
-        stage<Grid, Plan, WIDTH>(tile.point, row, column, totals.pair(band, column / 8, 0), group);
-      if constexpr (WHOLE < COLUMNS)
-        stage<Grid, Plan, COLUMNS - WHOLE>(tile.point, row, WHOLE, totals.pair(band, WHOLE / 8, 0), group);
+      for (int column = 0; column < WHOLE; column += WIDTH, buffer += (TRANSPOSED ? WIDTH : 64) * LINE_BYTES)
+        body(Known<WIDTH>(), band, row, column, buffer);
+      if constexpr (WHOLE < COLUMNS) {
+        body(Known<COLUMNS - WHOLE>(), band, row, WHOLE, buffer);
+        buffer += (TRANSPOSED ? COLUMNS - WHOLE : 64) * LINE_BYTES;
+      }
     }
   }
 
-  static GK_FN void prepare(const Args& args) { Writer::prepare(args); }
-  GK_FN void finish(const Group& group) const { Writer::finish(group.thread); }
-
- private:
-  u32 turn = 0;
+  // Where a lane's row of four 8x8 matrices lies. Each eight lanes address one of them.
+  static GK_FN u32 matrices(u32 thread, int sixteenth) {
+    const u32 lane = thread % 32, top = thread / 32 * 16 + lane / 8 % 2 * 8, left = 16 * sixteenth + lane / 16 * 8;
+    return TRANSPOSED ? swizzled(left + lane % 8, 2 * top) : swizzled(top + lane % 8, 2 * left);
+  }
 
   template <class Grid, class Plan, int COLUMNS>
-  GK_FN void stage(const Point& tile, u32 row, u32 column, const f32* totals, const Group& group) {
+  GK_FN void stage(const Point& tile, u32 row, u32 column, u32 buffer, const f32* totals, const Group& group) {
     Point first = tile;
     if (!(Plan::Rows::place(first, row) & Plan::Columns::place(first, column))) return;
     Panel<Grid, Plan, LANES, Footprints, COLUMNS, true> panel;
+    if constexpr (LOADS) {
+#pragma unroll
+      for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++) {
+        Packet<typename Load::T, 8> loaded;
+        ptx::load_matrices<TRANSPOSED>(loaded.words, buffer + matrices(group.thread, sixteenth));
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+          panel.cells[(8 * sixteenth + i) / LANES].cache.template site<Load::site>().values[i % LANES] = loaded.get(i);
+      }
+    }
     panel.run(tile, row, column, group.thread, totals);
-
-    const u32 buffer = group.staging + turn, lane = group.thread % 32;
-    turn ^= PANEL_BYTES;
-    Writer::before_staging(group.index, group.thread);
+    if constexpr (!LOADS) {
+      buffer = group.staging + turn;
+      turn ^= PANEL_BYTES;
+      Writer::before_staging(group.index, group.thread);
+    }
 #pragma unroll
     for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++) {
       u32 pairs[4];
@@ -93,17 +159,11 @@ struct Staged {
       for (int i = 0; i < 4; i++)
         pairs[i] = ptx::round_pair<T>(panel.template result<SITE>(8 * sixteenth + 2 * i),
                                       panel.template result<SITE>(8 * sixteenth + 2 * i + 1));
-      // Each eight lanes address one of the four 8x8 matrices.
-      const u32 top = group.thread / 32 * 16 + lane / 8 % 2 * 8, left = 16 * sixteenth + lane / 16 * 8;
-      const u32 offset = TRANSPOSED ? swizzled(left + lane % 8, 2 * top) : swizzled(top + lane % 8, 2 * left);
-      ptx::store_matrices<TRANSPOSED>(buffer + offset, pairs);
+      ptx::store_matrices<TRANSPOSED>(buffer + matrices(group.thread, sixteenth), pairs);
     }
-    using Rows = typename Plan::Rows;
-    using Columns = typename Plan::Columns;
-    if constexpr (TRANSPOSED)
-      Writer::template write<Columns, Rows, COLUMNS, 64>(buffer, tile, column, row, group.index, group.thread);
-    else
-      Writer::template write<Rows, Columns, 64, COLUMNS>(buffer, tile, row, column, group.index, group.thread);
+    using Shape = Lines<Plan, COLUMNS>;
+    Writer::template write<typename Shape::Down, typename Shape::Along, Shape::COUNT, Shape::LENGTH>(
+        buffer, tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.index, group.thread);
   }
 };
 

@@ -78,9 +78,8 @@ struct Operand {
   static constexpr int TMA_BYTES = 0;
   static constexpr bool COPIES = false, WRITES = false;
 
-  // For a loader of patches: their size, and whether threads rather than the TMA fill them.
-  static constexpr int PATCH_BYTES = 0;
-  static constexpr bool TURNS = false;
+  // For a loader of patches: their size, and how many threads fill them unless the TMA does.
+  static constexpr int PATCH_BYTES = 0, TURNERS = 0;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));

@@ -4,6 +4,7 @@
 // Beside the constants of every dot, a plan has:
 //   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
 //   PATCHES       the patches that shared memory holds
+//   LEFT_STAYS, RIGHT_STAYS   each stage is always given the same step of that operand, so once is enough
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
 #include "gk/dot/gather.cuh"
@@ -55,7 +56,8 @@ class WgmmaSchedule {
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
-  static constexpr bool TURNS = Left::TURNS || Right::TURNS, TAKE_TURNS = Plan::TAKE_TURNS;
+  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS;
+  static constexpr int TURNERS = Left::TURNERS + Right::TURNERS;
   using Windowed = If<(Left::PATCH_BYTES > 0), Left, Right>;
 
   const Args& args;
@@ -66,8 +68,9 @@ class WgmmaSchedule {
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
-    const bool fills_stages = leads || COPIES || WRITES, fills_patches = leads || TURNS;
+    const bool fills_stages = leads || COPIES || WRITES, fills_patches = TURNERS == 128 || leads == (TURNERS == 0);
     if (!fills_stages && !fills_patches) return;
+    int unused_stages = Plan::STAGES;
     Left left;
     Right right;
     for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
@@ -85,16 +88,21 @@ class WgmmaSchedule {
         }
         if (!fills_stages) continue;
         stages.wait_until_emptied();
+        const bool with_left = !Plan::LEFT_STAYS || unused_stages > 0;
+        const bool with_right = !Plan::RIGHT_STAYS || unused_stages > 0;
+        unused_stages -= unused_stages > 0;
         const u32 to = stages.buffer(), barrier = stages.filled();
-        if (TMA_BYTES > 0 && leads && ptx::elect()) {
-          ptx::barrier_expect(barrier, TMA_BYTES);
-          if constexpr (Left::TMA_BYTES > 0) left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
-          if constexpr (Right::TMA_BYTES > 0)
+        const auto fill = [&](bool by_tma) GK_INLINED {
+          if (with_left && (Left::TMA_BYTES > 0) == by_tma)
+            left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
+          if (with_right && (Right::TMA_BYTES > 0) == by_tma)
             right.template load<Grid>(to + Left::BYTES, barrier, tile.point, tile.step, thread);
+        };
+        if (TMA_BYTES > 0 && leads && ptx::elect()) {
+          ptx::barrier_expect(barrier, with_left * Left::TMA_BYTES + with_right * Right::TMA_BYTES);
+          fill(true);
         }
-        if constexpr (Left::TMA_BYTES == 0) left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
-        if constexpr (Right::TMA_BYTES == 0)
-          right.template load<Grid>(to + Left::BYTES, barrier, tile.point, tile.step, thread);
+        fill(false);
         if constexpr (COPIES) ptx::barrier_arrive_after_copies(barrier);
         if constexpr (WRITES) {
           ptx::fence_async();
@@ -192,13 +200,13 @@ class WgmmaSchedule {
     u32 turn = index ^ 1;
     for (Index at = first; at < Work::count(args); at += TAKE_TURNS ? 2 * apart : apart, turn ^= 1) {
       Work tile(args, at);
+      epilogue.template start<Plan>(tile.point, group);
       Accumulators<Plan> totals;
       totals.clear();
       if constexpr (TAKE_TURNS) {
         if (at >= apart) skip(at - apart);
         ptx::barrier_wait(turns + 8 * index, turn);
       }
-      Epilogue::template announce<Grid, Plan>(tile.point, group);
       multiply(tile, totals, group);
       Plan::Bundle::repair(tile, totals, group);
       epilogue.run(tile, totals, group);
@@ -222,7 +230,7 @@ class WgmmaSchedule {
     if (ptx::thread() == 0) {
       constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (COPIES + WRITES), WARPS);
-      patches.init(TURNS ? 128 : 1, WARPS);
+      patches.init(TURNERS > 0 ? TURNERS : 1, WARPS);
       ptx::barrier_init(turns, 4);
       ptx::barrier_init(turns + 8, 4);
       ptx::fence_async();

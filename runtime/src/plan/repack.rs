@@ -149,12 +149,12 @@ impl Repack {
         }
         let along_x = from.packet_width(&x.0[0]);
         let along_y = if along_x > 1 { 1 } else { from.packet_width(&down) };
-        down.tile = if along_y > 1 { along_y } else { (32 / x.size()).min(4) };
+        // Where the source runs across the copy's rows, a warp reads whole sectors of it and writes whole sectors.
+        let most_along_x = if from.dims[0].stride == 1 { 32 } else { (2 * along_y).min(8) };
+        let threads_along_x = power_of_two(x.count()).min(most_along_x);
+        down.tile = THREADS / threads_along_x * along_y.max((32 / x.size()).min(4));
         let y = Tiling(vec![down]);
-
-        // Where the source runs across the copy's rows, a warp reads whole lines of it and writes pairs of sectors.
-        let threads_along_x = power_of_two(x.count()).min(if from.dims[0].stride == 1 { 32 } else { 8 });
-        let blocks = cdiv(x.count(), threads_along_x) * cdiv(y.count(), THREADS / threads_along_x);
+        let blocks = cdiv(x.count(), threads_along_x) * y.count();
         let (name, bits) = (&self.from.name, from.dtype.bits());
         let (to, count) = (to.code(&format!("{name} to")), Code::size(format!("{name} blocks"), blocks));
         let (x, y) = (x.named(name), y.named(name));

@@ -7,7 +7,7 @@ use crate::plan::problem::Problem;
 use crate::plan::repack::Repack;
 use crate::plan::strided::Strided;
 use crate::plan::tiling::{Axis, Run, Tiling};
-use crate::plan::{Schedule, cdiv};
+use crate::plan::{Schedule, cdiv, power_of_two};
 
 /// The spare slots that stand in where a product has no rows, columns or sum.
 const STAND_INS: [usize; 3] = [0, 1, 2];
@@ -36,6 +36,8 @@ pub struct Arranged {
     cut: Cut,
     /// The [`Loader::rank`] that the cut was chosen for.
     pub wanted_rank: u8,
+    /// Whether to gather it even though the TMA could load it.
+    pub gathered: bool,
     /// Whether its lines in shared memory run along its rows or columns, rather than along the sum.
     pub transposed: bool,
 }
@@ -73,22 +75,29 @@ impl<'p> Arrangement<'p> {
         all
     }
 
-    /// Why the faster loaders cannot read the operands as they are given.
-    pub fn ruled_out(&self) -> Vec<(String, String)> {
-        let (problem, mut reasons) = (self.problem, Vec::new());
-        for operand in &self.operands {
-            let side = usize::from(!operand.first);
-            let given =
-                Arranged::new(problem, self.product, side, None, operand.transposed || self.product.depth() == 64);
-            let given = Arranged { cut: operand.cut, ..given };
-            let Some(chunks) = given.chunks(64) else { continue };
-            let which = ["first", "second"][side];
-            let refusals = Loader::refusals(problem, &given, &chunks, &self.steps);
-            reasons.extend(
-                refusals.into_iter().map(|(loader, why)| (format!("{loader} for the {which} operand"), why.into())),
-            );
-        }
-        reasons
+    /// How many 32-byte slices of a step can be other than zero.
+    pub fn slices(&self) -> i64 {
+        cdiv(self.steps.tiled().next().map_or(1, Run::points), self.product.depth() / 4).min(4)
+    }
+
+    /// How many steps there are for each step of the sum's tiled run.
+    pub fn taps(&self) -> i64 {
+        self.steps.count() / self.steps.tiled().next().map_or(1, Run::count)
+    }
+
+    /// How many elements of each step a gather must fetch or clear.
+    pub fn used_depth(&self) -> i64 {
+        power_of_two(self.slices()) * self.product.depth() / 4
+    }
+
+    /// Why the faster loaders cannot read an operand as it is given, in chunks like these.
+    pub fn ruled_out(&self, side: usize, chunks: &Tiling) -> Vec<(String, String)> {
+        let operand = &self.operands[side];
+        let written = usize::from(!operand.first);
+        let given = Arranged { memory: self.product.operands[written].memory.clone(), ..operand.clone() };
+        let which = ["first", "second"][written];
+        let refusals = Loader::refusals(self.problem, &given, chunks, &self.steps);
+        refusals.into_iter().map(|(loader, why)| (format!("{loader} for the {which} operand"), why.into())).collect()
     }
 }
 
@@ -169,8 +178,17 @@ impl Arranged {
         let axes = in_memory_order(problem, &operand.outer, memory.as_ref(), STAND_INS[side]);
         let bytes = memory.as_ref().map_or(0.0, |memory| memory.bytes(problem));
         let cut = Cut::Flat(axes.len());
-        let mut arranged =
-            Self { first: side == 0, repack, memory, bytes, axes, cut, wanted_rank: 0, transposed: false };
+        let mut arranged = Self {
+            first: side == 0,
+            repack,
+            memory,
+            bytes,
+            axes,
+            cut,
+            wanted_rank: 0,
+            gathered: false,
+            transposed: false,
+        };
         let (across, along) =
             (arranged.is_contiguous_along(&operand.outer), arranged.is_contiguous_along(&product.summed));
         arranged.axes[0] = arranged.pad(arranged.axes[0]);
@@ -203,6 +221,10 @@ impl Arranged {
             Some(Self { wanted_rank: loader.rank(), ..operand })
         };
         let mut best = ranked(self.cut).map_or(0, |plain| plain.wanted_rank);
+        // The TMA is slow to fill lines that the tensor has only part of.
+        if best == 1 && self.chunks(64).is_some_and(|chunks| self.filled(steps, &chunks) < 0.8) {
+            cuts.push(Self { gathered: true, ..self.clone() });
+        }
         for operand in (1..self.axes.len()).rev().map(Cut::Flat).filter_map(ranked) {
             if operand.wanted_rank > best {
                 best = operand.wanted_rank;
@@ -230,6 +252,12 @@ impl Arranged {
         };
         runs.extend(Tiling::untiled(self.axes[used..].iter().copied()).0);
         Some(Tiling(runs))
+    }
+
+    /// The share of its lines' length that holds elements of the tensor.
+    pub fn filled(&self, steps: &Tiling, chunks: &Tiling) -> f64 {
+        let run = if self.transposed { chunks } else { steps }.tiled().next();
+        run.map_or(1.0, |run| run.points() as f64 / (run.count() * run.tile) as f64)
     }
 
     /// How many of those runs a chunk can span.

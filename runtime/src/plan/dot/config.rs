@@ -2,13 +2,17 @@
 
 use super::arrangement::{Arranged, Arrangement};
 use super::bundle::Bundle;
+use super::crew::Crew;
+use super::loader::Loader;
 use super::output::Exit;
+use super::patch::Turning;
 use super::side::{Side, Sides};
 use crate::plan::problem::{NARROW, Problem};
-use crate::plan::tiling::Run;
 use crate::plan::{Schedule, cdiv, product, round_up};
 
 pub const LINE_BYTES: i64 = 128;
+
+const MOST_STAGES: i64 = 10;
 
 /// Enough for the barriers of the longest rings.
 const BARRIER_BYTES: i64 = 512;
@@ -16,20 +20,13 @@ const BARRIER_BYTES: i64 = 512;
 /// The shared memory that the driver keeps for each block.
 const RESERVED_BYTES: i64 = 1024;
 
+/// How much more of the shared memory a lean configuration leaves to the L1 cache.
+const LEAN_BYTES: i64 = 64 << 10;
+
 /// The registers that a multiplying thread needs beside its totals.
 const SPARE_REGISTERS: i64 = 32;
 
-/// How a block's warpgroups divide its rows.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Crew {
-    pub groups: i64,
-    pub bands: i64,
-    /// Whether each group has tiles of its own.
-    pub turns: bool,
-    /// The blocks on a multiprocessor.
-    pub resident: i64,
-}
-
+#[derive(Clone, Copy)]
 pub struct Config<'a> {
     pub sides: &'a Sides<'a>,
     pub rows: &'a Side,
@@ -41,41 +38,10 @@ pub struct Config<'a> {
     waves: i64,
     pub stages: i64,
     pub patches: i64,
-}
-
-impl Crew {
-    fn all(schedule: Schedule) -> &'static [Crew] {
-        const fn crew(groups: i64, bands: i64, turns: bool, resident: i64) -> Crew {
-            Crew { groups, bands, turns, resident }
-        }
-        const WGMMA: &[Crew] = &[
-            crew(1, 1, false, 2),
-            crew(2, 1, false, 1),
-            crew(2, 1, false, 2),
-            crew(3, 1, false, 1),
-            crew(2, 2, false, 1),
-            crew(3, 2, false, 1),
-            crew(2, 1, true, 1),
-            crew(2, 2, true, 1),
-            crew(2, 3, true, 1),
-            crew(2, 4, true, 1),
-        ];
-        const OTHERS: &[Crew] = &[
-            crew(1, 1, false, 3),
-            crew(1, 2, false, 2),
-            crew(1, 3, false, 2),
-            crew(1, 4, false, 2),
-            crew(2, 1, false, 2),
-            crew(2, 2, false, 1),
-            crew(1, 1, false, 1),
-            crew(1, 2, false, 1),
-        ];
-        if schedule == Schedule::Wgmma { WGMMA } else { OTHERS }
-    }
-
-    pub fn rows(&self) -> i64 {
-        64 * self.bands * if self.turns { 1 } else { self.groups }
-    }
+    /// The side whose operand is loaded once and stays in its stages.
+    pub stays: Option<usize>,
+    /// Whether it leaves more room to the L1 cache than it must.
+    pub lean: bool,
 }
 
 impl<'a> Config<'a> {
@@ -86,9 +52,21 @@ impl<'a> Config<'a> {
             let tiles = rows.flat_map(|rows| sides.columns.iter().map(move |columns| (rows, columns)));
             tiles.flat_map(move |(rows, columns)| {
                 let exit = sides.output.as_ref().map_or(Exit::Direct, |output| output.exit([rows, columns], crew));
-                let unsplit =
-                    move || Self { sides, rows, columns, crew, exit, splits: 1, waves: 0, stages: 0, patches: 0 };
-                (0..=2).filter_map(move |waves| unsplit().split(waves)?.fit())
+                let plain = Self {
+                    sides,
+                    rows,
+                    columns,
+                    crew,
+                    exit,
+                    splits: 1,
+                    waves: 0,
+                    stages: 0,
+                    patches: 0,
+                    stays: None,
+                    lean: false,
+                };
+                let leans = [false, true].into_iter().take(1 + usize::from(plain.needs_l1()));
+                leans.flat_map(move |lean| (0..=2).filter_map(move |waves| Self { lean, ..plain }.split(waves)?.fit()))
             })
         })
     }
@@ -100,7 +78,7 @@ impl<'a> Config<'a> {
     fn split(mut self, waves: i64) -> Option<Self> {
         let Arrangement { problem, product, .. } = self.sides.arrangement;
         if waves > 0 {
-            let (places, steps) = (i64::from(problem.target.multiprocessors) * self.crew.resident, self.sides.steps.1);
+            let (places, steps) = (self.places(), self.sides.steps.1);
             let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
             (self.splits, self.waves, self.exit) = (cdiv(steps, cdiv(steps, splits)), waves, Exit::Split);
             let is_whole = self.patch_bytes() > 0 || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
@@ -112,20 +90,45 @@ impl<'a> Config<'a> {
         (!problem.narrow || elements < NARROW).then_some(self)
     }
 
+    /// Whether it has loads that hold lines of the L1 cache while they wait, which limits how many can.
+    fn needs_l1(&self) -> bool {
+        let widest = self.sides.arrangement.product.depth() / 8;
+        let needs = |side: &Side| {
+            matches!(side.loader, Loader::Turned(..)) || matches!(side.loader, Loader::Gather(width) if width < widest)
+        };
+        self.is_wgmma() && (needs(self.rows) || needs(self.columns))
+    }
+
     /// Gives the rings as much shared memory as is of use.
     fn fit(mut self) -> Option<Self> {
-        let (target, wgmma) = (self.problem().target, self.is_wgmma());
-        let share = i64::from(target.shared_per_multiprocessor) / self.crew.resident - RESERVED_BYTES;
-        let room = share.min(target.shared_per_block.into());
         if self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || !self.has_registers() {
             return None;
         }
-        let room = room - if wgmma { self.staging_bytes() + BARRIER_BYTES } else { 0 };
-        if self.patch_bytes() > 0 {
-            self.patches = ((room - 6 * self.stage_bytes()) / self.patch_bytes()).clamp(2, 4);
+        let (target, wgmma) = (self.problem().target, self.is_wgmma());
+        let all = i64::from(target.shared_per_multiprocessor) - if self.lean { LEAN_BYTES } else { 0 };
+        let share = (all / self.crew.resident - RESERVED_BYTES).min(target.shared_per_block.into());
+        let room = share - if wgmma { self.staging_bytes() + BARRIER_BYTES } else { 0 };
+        let (steps, stage, patch) = (self.sides.steps.1, self.stage_bytes(), self.patch_bytes());
+        self.stays = self.could_stay().filter(|_| steps <= MOST_STAGES && steps.max(3) * stage + 2 * patch <= room);
+        if patch > 0 {
+            let stages = if self.stays.is_some() { steps.max(4) } else { 6 };
+            self.patches = ((room - stages * stage) / patch).clamp(2, 4);
         }
-        self.stages = ((room - self.patches * self.patch_bytes()) / self.stage_bytes()).min(if wgmma { 10 } else { 4 });
+        self.stages = ((room - self.patches * patch) / stage).min(if wgmma { MOST_STAGES } else { 4 });
+        // Each stage must always get the same step, which is not worth giving up many stages for.
+        let even = self.stages / steps * steps;
+        self.stays = self.stays.filter(|_| even >= 3 && (patch > 0 || 3 * even >= 2 * self.stages));
+        self.stages = if self.stays.is_some() { even } else { self.stages };
         (self.stages >= if wgmma { 3 } else { 2 } && self.staging_bytes() <= share).then_some(self)
+    }
+
+    /// How a side's patches are turned, if they are.
+    pub fn turning(&self, side: &Side) -> Option<Turning> {
+        let Loader::Turned(_, turn) = &side.loader else { return None };
+        // While a warp waits for its part of a patch, it could not ask the TMA for the other operand.
+        let threads = if self.rows.loader.copy().or(self.columns.loader.copy()).is_some() { 96 } else { 128 };
+        let has_room = self.crew.groups <= 2 && self.crew.resident == 1 && self.total_registers() <= 128;
+        Some(turn.shared(side.patch_lines(), threads, if has_room { 96 } else { 64 }))
     }
 
     fn has_registers(&self) -> bool {
@@ -145,9 +148,11 @@ impl<'a> Config<'a> {
     }
 
     fn loader_registers(&self) -> i64 {
-        let Arrangement { product, operands, .. } = self.sides.arrangement;
-        let of = |side: &Side, operand| side.registers(operand, product.depth(), self.loading_threads());
-        of(self.rows, &operands[0]) + of(self.columns, &operands[1])
+        let of = |side: &Side, which: usize| match self.turning(side) {
+            Some(turning) => turning.registers,
+            None => side.registers(self.sides.arrangement, which, self.loading_threads()),
+        };
+        of(self.rows, 0) + of(self.columns, 1)
     }
 
     /// The registers that each thread can have. A multiprocessor's four quarters each hold whole warps.
@@ -187,13 +192,6 @@ impl<'a> Config<'a> {
     /// The tiles of results.
     pub fn tiles(&self) -> i64 {
         product([self.rows.tiles, self.columns.tiles, self.sides.batches])
-    }
-
-    /// How many 32-byte slices of a step can be other than zero.
-    pub fn slices(&self) -> i64 {
-        let arrangement = self.sides.arrangement;
-        let points = arrangement.steps.tiled().next().map_or(1, Run::points);
-        cdiv(points, arrangement.product.depth() / 4).min(4)
     }
 
     pub fn stage_bytes(&self) -> i64 {
@@ -247,7 +245,7 @@ impl<'a> Config<'a> {
         let Crew { groups, turns, resident, .. } = self.crew;
         let crew = format!("{groups}{}x{resident}", if turns { "t" } else { "g" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
-        let end = format!("{}{waves}", self.exit.name());
+        let end = format!("{}{}{waves}", if self.lean { "lean " } else { "" }, self.exit.name());
         let schedule = self.sides.arrangement.schedule.name();
         format!("{schedule} {}x{} {crew} {} {end}", self.rows.extent, self.columns.extent, self.family())
     }

@@ -62,8 +62,11 @@ fn cycles(config: &Config<'_>) -> f64 {
     let blocks = tiles.min(crew.resident as f64);
     let together = tiles.min(blocks * if crew.turns { 2.0 } else { 1.0 });
 
-    let operands = &sides.arrangement.operands;
-    let (rows, columns) = (load(config, config.rows, &operands[0]), load(config, config.columns, &operands[1]));
+    let [rows, columns] = [0, 1].map(|side| {
+        let (bytes, issue) = load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]);
+        let once = (config.stages as f64 * blocks / (tiles * sides.steps.0)).min(1.0);
+        if config.stays == Some(side) { (once * bytes, once * issue) } else { (bytes, issue) }
+    });
     let (bytes, issue) = (rows.0 + columns.0, rows.1 + columns.1);
     let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
     let latency = LATENCY / ((config.stages - 1) as f64 * blocks);
@@ -87,12 +90,17 @@ fn busiest(cycles: &[f64]) -> f64 {
 fn multiply(config: &Config<'_>, together: f64) -> f64 {
     let (rows, columns) = (config.rows.extent as f64, config.columns.extent as f64);
     let (arrangement, bands) = (config.sides.arrangement, config.crew.bands as f64);
-    let filled = config.slices() as f64 / 4.0;
+    let filled = arrangement.slices() as f64 / 4.0;
     let alone = config.crew.groups as f64 * together < 2.0;
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
         Schedule::Wgmma => {
-            let reads = 0.95 * rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0;
+            // A turned patch passes through the same memory three times.
+            let sides =
+                [config.rows, config.columns].into_iter().filter(|side| matches!(side.loader, Loader::Turned(..)));
+            let turned = sides.map(|side| 3.0 * side.patch_lines() as f64 / arrangement.taps() as f64).sum::<f64>();
+            let reads =
+                0.95 * rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
             busiest(&[rows * columns / 32.0 * filled, reads, 230.0])
         }
         // Each warp reads all the columns.
@@ -111,24 +119,27 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
 /// The bytes that one step of an operand takes from the L2 cache, and the cycles that its loaders spend.
 fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let (steps, depth) = (&config.sides.arrangement.steps, config.sides.arrangement.product.depth() as f64);
-    let run = if operand.transposed { side.chunks.tiled().next() } else { steps.tiled().next() };
-    let filled = run.map_or(1.0, |run| run.points() as f64 / (run.count() * run.tile) as f64);
+    let filled = operand.filled(steps, &side.chunks);
     let (extent, chunks) = (side.extent as f64, (side.extent / side.chunks.size()) as f64);
     let bytes = extent * LINE_BYTES as f64 * filled;
-    let taps = (steps.count() / steps.tiled().next().map_or(1, |run| run.count())) as f64;
+    let taps = config.sides.arrangement.taps() as f64;
     let patch = side.patch_bytes() as f64 * filled / taps;
+    // The TMA is slow to fill a line that the tensor has only part of.
+    let lines = if operand.transposed { side.chunks.tiled().next() } else { steps.tiled().next() };
+    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| 6.0 / run.count() as f64);
+    let used = config.sides.arrangement.used_depth() as f64;
     match &side.loader {
         Loader::Halo(..) => (0.8 * patch, 10.0),
-        Loader::Box(_) => (bytes, 28.0 * chunks + extent),
-        Loader::Window(_) => (bytes, 40.0 * chunks + 1.1 * extent),
-        Loader::Turned(_, turn) => {
-            let (blocks, batch) = (turn.blocks(side.patch_lines()), turn.batch(side.patch_lines()));
-            (patch, (900.0 * cdiv(blocks, batch) as f64 + 150.0 * blocks as f64) / taps)
+        Loader::Box(_) => (bytes, 28.0 * chunks + extent * line),
+        Loader::Window(_) => (bytes, 40.0 * chunks + 1.1 * extent * line),
+        Loader::Turned(..) => {
+            let bursts = config.turning(side).map_or(0, |turning| cdiv(turning.blocks, turning.batch));
+            (patch, 1200.0 * bursts as f64 / taps + patch * if config.lean { 0.04 } else { 0.1 })
         }
         Loader::Gather(_) => {
             let Traffic { instructions, lines, sectors, partial } = side.traffic;
             let each = 8.0 * instructions + 0.45 * lines + 0.3 * sectors;
-            (bytes * (1.0 + 0.44 * partial * depth), 40.0 + extent * depth * each)
+            (bytes * (1.0 + 0.44 * partial * depth), 40.0 + extent * used * each * if config.lean { 0.85 } else { 1.0 })
         }
         Loader::Computed => (bytes, 1400.0 + 0.6 * extent * depth),
     }

@@ -32,18 +32,23 @@ impl Config<'_> {
         if axes.iter().all(|axis| axis.extent % 2 == 0 && axis.real_extent() % 2 == 0) { 2 } else { 1 }
     }
 
-    /// For each access outside all loops but the store `kept`, its footprint if it can have one.
-    fn footprints(&self, kept: Option<usize>) -> Vec<Option<Footprint>> {
+    /// For each access outside all loops but those `excepted`, its footprint if it can have one.
+    fn footprints(&self, excepted: &[usize]) -> Vec<Option<Footprint>> {
         let (problem, run) = (self.problem(), Run::single(self.lane_axis(), self.lanes()));
         let tile = Tile { runs: vec![&run], loops: Vec::new() };
-        let sites = problem.live_sites().filter(|(id, site)| site.scopes.is_empty() && Some(*id) != kept);
+        let sites = problem.live_sites().filter(|(id, site)| site.scopes.is_empty() && !excepted.contains(id));
         sites.map(|(id, site)| Footprint::new(problem, id, site, site.strided.as_ref()?, &tile)).collect()
     }
 
-    /// As a `gk::Cache`. `kept` is a store whose values are wanted instead of a footprint.
-    fn cache(&self, kept: Option<usize>) -> Code {
-        let footprints = self.footprints(kept).into_iter().flatten().map(|footprint| footprint.code());
-        cpp!("Cache"; footprints.chain(kept.map(|site| cpp!("Kept", site, self.lane()))))
+    /// As a `gk::Cache`, with something else in the place of some sites' footprints.
+    fn cache(&self, stand_ins: Vec<(usize, Code)>) -> Code {
+        let (sites, stand_ins): (Vec<_>, Vec<_>) = stand_ins.into_iter().unzip();
+        cpp!("Cache"; self.footprints(&sites).into_iter().flatten().map(|footprint| footprint.code()).chain(stand_ins))
+    }
+
+    /// What keeps the store's values for a panel.
+    fn kept(&self, output: &Output<'_>) -> (usize, Code) {
+        (output.site, cpp!("Kept", output.site, self.lane()))
     }
 
     /// Whether masks decide nothing but if a result is inside the tensor, which a writer of panels tests by itself.
@@ -55,8 +60,7 @@ impl Config<'_> {
         let assigns = problem.bound.grid.statements().iter().any(|stmt| matches!(stmt, Stmt::Assign(..)));
         // Footprints are read with tests of their own. A load that never runs has none, and must not start to.
         let is_live = |site: &Site| site.condition != Condition::Never || problem.bound.views[site.view.0].is_none();
-        let is_safe =
-            self.footprints(Some(output.site)).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
+        let is_safe = self.footprints(&[output.site]).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
         problem.scopes.len() == 2 && !assigns && is_safe
     }
 
@@ -69,28 +73,31 @@ impl Config<'_> {
             }
             (Exit::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
             (Exit::Woven(weave), Some(output)) => self.woven(output, weave),
-            _ => cpp!("Direct", self.lanes(), self.cache(None), if self.columns.extent % 32 == 0 { 32i64 } else { 16 }),
+            _ => cpp!(
+                "Direct",
+                self.lanes(),
+                self.cache(Vec::new()),
+                if self.columns.extent % 32 == 0 { 32i64 } else { 16 }
+            ),
         }
     }
 
-    fn staged(&self, &Output { site, memory, .. }: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
+    fn staged(&self, output: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
+        let (memory, along) = (output.memory, if transposed { self.rows } else { self.columns }.first_run());
         let (width, writer) = match self.stored_box(memory, transposed).filter(|_| self.is_wgmma()) {
             Some((width, copy)) => {
                 maps.push(copy.map.clone());
                 (width, cpp!("BoxWriter", copy.code(maps.len() - 1)))
             }
-            None => {
-                let packet = memory.packet_width(if transposed { self.rows } else { self.columns }.first_run());
-                (64, cpp!("PacketWriter", memory.dtype, packet, memory.code()))
-            }
+            None => (64, cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code())),
         };
-        // A load that is as large as the output would otherwise be waited for at the end of every tile.
-        let product = self.sides.arrangement.product;
-        let firsts = [self.rows, self.columns].map(|side| product.coordinate(side.first_run().first()));
-        let large = |memory: &Strided| firsts.iter().all(|&slot| memory.address().has(slot));
-        let mut loads = self.problem().live_sites().filter(|(_, site)| !site.is_store && site.scopes.is_empty());
-        let announce = 32 * i64::from(loads.any(|(_, site)| site.strided.as_ref().is_some_and(large)));
-        cpp!("Staged", memory.dtype, site, self.lanes(), self.cache(Some(site)), width, transposed, announce, writer)
+        let early = output
+            .early
+            .map(|(site, load)| cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()));
+        let mut stand_ins = vec![self.kept(output)];
+        stand_ins.extend(output.early.map(|early| early.0).zip(early.clone()));
+        let (cache, bytes) = (self.cache(stand_ins), self.exit.staging_bytes());
+        cpp!("Staged", memory.dtype, output.site, self.lanes(), cache, width, transposed, writer, bytes; early)
     }
 
     /// A staged panel's width, and the box that stores one, if the TMA can.
@@ -111,19 +118,20 @@ impl Config<'_> {
         (inner.tiled().count() == 1 && !padded).then_some((width, copy))
     }
 
-    fn woven(&self, &Output { site, memory, .. }: &Output<'_>, weave: Weave) -> Code {
+    fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
+        let (memory, cache) = (output.memory, self.cache(vec![self.kept(output)]));
         let (address, strands) = (memory.address(), self.columns.first_run().axes.get(usize::from(weave.phases > 1)));
         let pitch = strands.map_or(0, |axis| address.coefficient(axis.slot));
         let (start, pitch) = (address.code(&format!("{} address", memory.name)), Code::size("pitch of strands", pitch));
         let Weave { phases, width, bands, .. } = weave;
         cpp!(
-            "Woven", memory.dtype, site, self.lanes(), self.cache(Some(site)), width, bands, phases,
+            "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, phases,
             weave.is_paired(memory), memory.buffer, start, pitch; memory.guard_codes()
         )
     }
 
     /// The function that adds up the splits with teams of this size.
     pub fn finish(&self, team: i64) -> Code {
-        cpp!("run_finish", "Grid", "Plan", self.lanes(), self.cache(None), team)
+        cpp!("run_finish", "Grid", "Plan", self.lanes(), self.cache(Vec::new()), team)
     }
 }

@@ -27,6 +27,7 @@ impl Loader {
     /// The fastest that applies.
     pub fn new(problem: &Problem<'_>, schedule: Schedule, operand: &Arranged, chunks: &Tiling, steps: &Tiling) -> Self {
         if schedule == Schedule::Wgmma
+            && !operand.gathered
             && let Some(loader) = Self::boxed(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
         {
             return loader;

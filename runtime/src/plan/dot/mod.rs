@@ -7,6 +7,7 @@ mod arrangement;
 mod bundle;
 mod config;
 mod cost;
+mod crew;
 mod epilogue;
 mod loader;
 mod output;
@@ -16,6 +17,7 @@ mod side;
 mod source;
 mod tma;
 mod traffic;
+mod work;
 
 use std::collections::HashSet;
 
@@ -27,7 +29,7 @@ use super::{Candidates, Preferences, Schedule};
 use arrangement::Arrangement;
 use config::Config;
 use product::Product;
-use side::Sides;
+use side::{Side, Sides};
 
 /// How many arrangements are tried with every shape of tile.
 const ARRANGEMENTS: usize = 10;
@@ -63,10 +65,12 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candida
     let sides: Vec<_> = arrangements.iter().map(Sides::new).collect();
     let configs = sides.iter().flat_map(Config::all).map(|config| (cost::estimate(&config), config)).collect();
     let configs = varied(configs, Config::label, Config::likeness);
-    found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(cost)));
-    if schedule == Schedule::Wgmma {
-        found.ruled_out.extend(arrangements.first().into_iter().flat_map(Arrangement::ruled_out));
+    if let Some((_, best)) = configs.first().filter(|_| schedule == Schedule::Wgmma) {
+        for (side, Side { chunks, .. }) in [best.rows, best.columns].into_iter().enumerate() {
+            found.ruled_out.extend(best.sides.arrangement.ruled_out(side, chunks));
+        }
     }
+    found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(cost)));
 }
 
 /// Why a schedule cannot multiply this type on this card.

@@ -3,13 +3,14 @@
 use gk_ir::DType;
 use gk_ir::integer::gcd;
 
-use super::config::{Crew, LINE_BYTES};
-use super::product::Product;
+use super::arrangement::Arrangement;
+use super::config::LINE_BYTES;
+use super::crew::Crew;
 use super::side::Side;
 use super::traffic::Traffic;
 use crate::plan::strided::Strided;
 use crate::plan::tiling::Run;
-use crate::plan::{alignment, product};
+use crate::plan::{Schedule, alignment, product, round_up};
 
 /// A woven panel is at most this large, unless none can be.
 const PANEL_BYTES: i64 = 11 << 10;
@@ -21,6 +22,8 @@ const MOST_PHASES: i64 = 16;
 pub struct Output<'p> {
     pub site: usize,
     pub memory: &'p Strided,
+    /// The site and memory of a load as large as the output, which can come through a staged tile's panels.
+    pub early: Option<(usize, &'p Strided)>,
     /// If it can be staged, whether along the rows, and the traffic of that.
     staged: Option<(bool, Traffic)>,
     /// If it is best woven, the columns that lie between one row and the next.
@@ -39,6 +42,7 @@ pub enum Exit {
     Staged {
         transposed: bool,
         traffic: Traffic,
+        bytes: i64,
     },
     Woven(Weave),
 }
@@ -54,7 +58,8 @@ pub struct Weave {
 }
 
 impl<'p> Output<'p> {
-    pub fn new(product: &'p Product, sides: [&Side; 2]) -> Option<Self> {
+    pub fn new(arrangement: &Arrangement<'p>, sides: [&Side; 2]) -> Option<Self> {
+        let Arrangement { problem, product, schedule, .. } = *arrangement;
         let (site, memory) = product.store.as_ref()?;
         let address = memory.address();
         let [row, column] = sides.map(|side| address.coefficient(side.first_run().first()));
@@ -64,7 +69,7 @@ impl<'p> Output<'p> {
         let (along, down) = if transposed { (sides[0], sides[1]) } else { (sides[1], sides[0]) };
         let packet = memory.packet_width(along.first_run());
         let staged = (transposed || near(column))
-            .then(|| (transposed, Traffic::by_lines(memory, packet, &along.chunks, &down.chunks)));
+            .then(|| (transposed, Traffic::by_lines(memory, 64, packet, &along.chunks, &down.chunks)));
 
         let is_plain =
             staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
@@ -72,11 +77,23 @@ impl<'p> Output<'p> {
         let phases = Some(row).filter(|&phases| weaves && can_weave(memory, sides.map(Side::first_run), phases));
         let [direct, finished] =
             [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
-        Some(Self { site: *site, memory, staged, phases, direct, finished })
+        let lies_alike = |load: &&Strided| {
+            let is_large = load.address().has(down.first_run().first());
+            load.dtype.is_float() && load.element_bytes() == 2 && is_large && load.packet_width(along.first_run()) > 1
+        };
+        let loads = problem.live_sites().filter(|(_, site)| !site.is_store && site.scopes.is_empty());
+        let mut loads = loads.filter_map(|(id, site)| Some((id, site.strided.as_ref().filter(lies_alike)?)));
+        // The other schedules have no memory for panels until the sum is done.
+        let early = loads.next().filter(|_| staged.is_some() && schedule == Schedule::Wgmma);
+        let phases = phases.filter(|_| early.is_none());
+        Some(Self { site: *site, memory, early, staged, phases, direct, finished })
     }
 
     pub fn exit(&self, sides: [&Side; 2], crew: Crew) -> Exit {
-        let staged = self.staged.map_or(Exit::Direct, |(transposed, traffic)| Exit::Staged { transposed, traffic });
+        let staged = self.staged.map_or(Exit::Direct, |(transposed, traffic)| {
+            let all = crew.bands * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
+            Exit::Staged { transposed, traffic, bytes: LINE_BYTES * if self.early.is_some() { all } else { 2 * 64 } }
+        });
         self.weave(sides, crew).map_or(staged, Exit::Woven)
     }
 
@@ -128,7 +145,7 @@ impl Exit {
     pub fn staging_bytes(&self) -> i64 {
         match self {
             Self::Direct | Self::Split => 0,
-            Self::Staged { .. } => 2 * 64 * LINE_BYTES,
+            Self::Staged { bytes, .. } => *bytes,
             Self::Woven(weave) => 2 * weave.panel_bytes(),
         }
     }

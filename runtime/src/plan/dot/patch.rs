@@ -11,9 +11,6 @@ use crate::plan::{alignment, cdiv, product, round_up};
 /// The spare slots that hold a place in a turned patch.
 const PLACE: [usize; 2] = [6, 7];
 
-/// The most registers in which a thread holds blocks that it is turning.
-const TURNING_REGISTERS: i64 = 64;
-
 #[derive(Clone)]
 pub struct Patch {
     /// The line at which a tap's first row starts.
@@ -32,6 +29,16 @@ pub struct Turn {
     pub memory: Strided,
     /// The elements in a packet.
     pub width: i64,
+}
+
+/// The work of turning a patch.
+#[derive(Clone, Copy)]
+pub struct Turning {
+    pub threads: i64,
+    /// The blocks of each thread, how many of them it holds at once, and the registers that those take.
+    pub blocks: i64,
+    pub batch: i64,
+    pub registers: i64,
 }
 
 impl Patch {
@@ -135,25 +142,21 @@ impl Patch {
 }
 
 impl Turn {
-    /// The blocks that each thread turns, for patches of so many lines in all.
-    pub fn blocks(&self, lines: i64) -> i64 {
-        cdiv(8 * lines / self.width, 128)
+    /// How patches of so many lines in all are shared between threads that have these registers for them.
+    pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> Turning {
+        let blocks = cdiv(8 * lines / self.width, threads);
+        let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
+        Turning { threads, blocks, batch, registers: batch * self.block_registers() }
     }
 
-    /// How many of them it holds at once.
-    pub fn batch(&self, lines: i64) -> i64 {
-        let (blocks, most) = (self.blocks(lines), TURNING_REGISTERS / self.block_registers());
-        cdiv(blocks, cdiv(blocks, most))
-    }
-
-    pub fn block_registers(&self) -> i64 {
+    fn block_registers(&self) -> i64 {
         self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4)
     }
 
     /// The last arguments of a `gk::Turned`.
-    pub fn code(&self, problem: &Problem<'_>, lines: i64) -> [Code; 5] {
+    pub fn code(&self, problem: &Problem<'_>, turning: Turning) -> [Code; 6] {
         let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
-        [self.width.into(), self.batch(lines).into(), x, y, self.memory.code()]
+        [self.width.into(), turning.threads.into(), turning.batch.into(), x, y, self.memory.code()]
     }
 }
 

@@ -1,6 +1,6 @@
 //! An arrangement's rows and columns at each extent, with their loaders.
 
-use super::arrangement::{Arranged, Arrangement};
+use super::arrangement::Arrangement;
 use super::config::LINE_BYTES;
 use super::loader::Loader;
 use super::output::Output;
@@ -74,20 +74,17 @@ impl Side {
             .map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines(), 8) * LINE_BYTES)
     }
 
-    /// The registers in which each of `threads` threads keeps its part of the addresses, or of the patches.
-    pub fn registers(&self, operand: &Arranged, depth: i64, threads: i64) -> i64 {
-        match (&self.loader, &operand.memory) {
-            (Loader::Turned(_, turn), _) => turn.batch(self.patch_lines()) * turn.block_registers(),
-            (Loader::Gather(width), Some(memory)) => {
-                let parts =
-                    if operand.transposed { self.extent / depth } else { cdiv(self.extent * depth / width, threads) };
-                let moves = |run: &Run| {
-                    memory.guards().filter(|(_, dim)| run.axes.iter().any(|axis| dim.index.has(axis.slot))).count()
-                };
-                parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
-            }
-            _ => 0,
-        }
+    /// The registers in which each of `threads` threads keeps its part of a gather's addresses.
+    pub fn registers(&self, arrangement: &Arrangement<'_>, side: usize, threads: i64) -> i64 {
+        let operand = &arrangement.operands[side];
+        let (Loader::Gather(width), Some(memory)) = (&self.loader, &operand.memory) else { return 0 };
+        let parts = match operand.transposed {
+            true => self.extent / arrangement.product.depth(),
+            false => cdiv(self.extent * arrangement.used_depth() / width, threads),
+        };
+        let moves =
+            |run: &Run| memory.guards().filter(|(_, dim)| run.axes.iter().any(|a| dim.index.has(a.slot))).count();
+        parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
     }
 }
 
@@ -115,7 +112,7 @@ impl<'a> Sides<'a> {
             sides
         };
         let (rows, columns) = (list(0, rows), list(1, columns));
-        let output = rows.last().zip(columns.last()).and_then(|(r, c)| Output::new(arrangement.product, [r, c]));
+        let output = rows.last().zip(columns.last()).and_then(|(r, c)| Output::new(arrangement, [r, c]));
         let varying = arrangement.steps.0.iter().flat_map(|run| &run.axes).filter(|axis| axis.given.is_some());
         let share: f64 = varying.map(|axis| 1.0 - 0.5 / axis.extent as f64).product();
         let wanted = problem.block_sizes();

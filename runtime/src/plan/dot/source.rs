@@ -1,7 +1,6 @@
 //! Writes the kernels of a dot's plan.
 
 use gk_ir::DType;
-use gk_ir::integer::gcd;
 
 use super::arrangement::Arranged;
 use super::config::Config;
@@ -11,9 +10,8 @@ use crate::plan::code::{Code, cpp};
 use crate::plan::linear::Slot;
 use crate::plan::repack::Repack;
 use crate::plan::source::Draft;
-use crate::plan::strided::Strided;
 use crate::plan::tiling::{Axis, Tiling};
-use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two, product};
+use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two};
 
 /// The spare slots that number a tile.
 const ROW: usize = 3;
@@ -33,38 +31,15 @@ impl Config<'_> {
         Plan { label, schedule, cost, scratch_bytes: self.scratch_bytes() as usize, kernels }
     }
 
-    /// Whether the tiles of a batch coordinate's values share lines of memory, and so had better run together.
-    fn interleaves(&self, slot: Slot) -> bool {
-        let product = self.sides.arrangement.product;
-        let operands = self.sides.arrangement.operands.iter().flat_map(|operand| &operand.memory);
-        let mut memories = operands.chain(product.store.iter().map(|store| &store.1));
-        let is_close =
-            |memory: &Strided| (1..=256).contains(&(memory.address().coefficient(slot) * memory.element_bytes()));
-        self.problem().steers(slot) || memories.any(is_close)
-    }
-
-    /// The blocks of a kernel whose blocks stay for many tiles.
-    fn lasting_blocks(&self, work: i64) -> i64 {
-        let problem = self.problem();
-        let places = i64::from(problem.target.multiprocessors) * self.crew.resident;
-        // Where the length of the sum goes round with a coordinate, no block should always get the long ones.
-        let steering = self.sides.arrangement.product.batch.iter().filter(|&&slot| problem.steers(slot));
-        let round = product(steering.map(|&slot| problem.extent(slot)));
-        if work <= places { work } else { (1..=places).rfind(|&blocks| gcd(blocks, round) == Some(1)).unwrap_or(1) }
-    }
-
     /// The constants that say what the tiles are.
     fn tiles_code(&self) -> Code {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let [row, column, split] = [ROW, COLUMN, SPLIT].map(|which| problem.spare_slot(which));
-        // Tiles that run at the same time share the larger operand, and so read it from memory once.
-        let mut work = vec![Axis::new(column, self.columns.tiles), Axis::new(row, self.rows.tiles)];
-        if arrangement.operands[0].bytes < arrangement.operands[1].bytes {
-            work.reverse();
-        }
-        let (close, apart): (Vec<_>, _) = arrangement.product.batch.iter().partition(|&&slot| self.interleaves(slot));
-        work.splice(..0, close.into_iter().map(|slot| problem.axis(slot)));
-        work.extend(apart.into_iter().map(|slot: Slot| problem.axis(slot)));
+        let mut sides = [Axis::new(row, self.rows.tiles), Axis::new(column, self.columns.tiles)];
+        sides.rotate_left(self.lighter());
+        let (close, apart) = self.batch_order();
+        let axes = |slots: Vec<Slot>| slots.into_iter().map(|slot| problem.axis(slot));
+        let mut work: Vec<_> = axes(close).chain(sides).chain(axes(apart)).collect();
         work.extend((self.splits > 1).then(|| Axis::new(split, self.splits)));
         let name = format!("{}x{} {}", self.rows.extent, self.columns.extent, self.family());
         let mut code = Code::default();
@@ -92,7 +67,7 @@ impl Config<'_> {
         plan.using("Left", self.loader(self.rows, "Rows", &arrangement.operands[0], &mut maps))
             .using("Right", self.loader(self.columns, "Columns", &arrangement.operands[1], &mut maps))
             .using("Epilogue", self.epilogue(&mut maps))
-            .constant("SLICES", self.slices())
+            .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.crew.groups)
             .constant("BANDS", self.crew.bands)
             .constant("STAGES", self.stages);
@@ -117,12 +92,14 @@ impl Config<'_> {
             let (loader, group) = self.shared_registers().unwrap_or_default();
             plan.using("Patches", arrangement.steps.tiled().next().map_or(Code::known(1), |run| run.count_code()))
                 .constant("PATCHES", self.patches)
+                .constant("LEFT_STAYS", self.stays == Some(0))
+                .constant("RIGHT_STAYS", self.stays == Some(1))
                 .constant("TAKE_TURNS", self.crew.turns)
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
             draft.defines = self.wgmma_instruction();
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
-            draft.blocks = self.lasting_blocks(work);
+            draft.blocks = self.lasting_blocks();
         }
         problem.kernel(Draft { plan, ..draft })
     }
@@ -155,13 +132,23 @@ impl Config<'_> {
             }
             (Loader::Turned(patch, turn), _) => {
                 let patch = patch.code(outer, &arrangement.steps);
-                cpp!("Turned", "T", outer, "Steps", patch; turn.code(self.problem(), side.patch_lines()))
+                cpp!("Turned", "T", outer, "Steps", patch; self.turning(side).into_iter().flat_map(|turning| turn.code(self.problem(), turning)))
             }
             (Loader::Box(copy) | Loader::Window(copy), _) => {
                 cpp!("Tma", "T", outer, "Steps", operand.transposed, copy.code(map))
             }
             (Loader::Gather(width), Some(memory)) => {
-                cpp!("Gather", "T", outer, "Steps", operand.transposed, threads, *width, memory.code())
+                cpp!(
+                    "Gather",
+                    "T",
+                    outer,
+                    "Steps",
+                    operand.transposed,
+                    threads,
+                    *width,
+                    arrangement.used_depth(),
+                    memory.code()
+                )
             }
             _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope, operand.first),
         }

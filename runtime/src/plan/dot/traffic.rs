@@ -44,9 +44,9 @@ impl Traffic {
         Self { instructions, lines, sectors, partial }
     }
 
-    /// For threads that lie along the lines of a tile, in packets of `width`.
-    pub fn by_lines(memory: &Strided, width: i64, along: &Tiling, down: &Tiling) -> Self {
-        let count = (128 / memory.element_bytes() / width).min(32);
+    /// For threads that lie along the lines of a tile, of which they move `length` elements in packets of `width`.
+    pub fn by_lines(memory: &Strided, length: i64, width: i64, along: &Tiling, down: &Tiling) -> Self {
+        let count = (length / width).min(32);
         let spreads =
             [Spread { tiling: along, count, apart: width }, Spread { tiling: down, count: 32 / count, apart: 1 }];
         Self::new(memory, width, spreads)
@@ -55,8 +55,11 @@ impl Traffic {
     /// For a gather of packets of `width`.
     pub fn of_gather(arrangement: &Arrangement<'_>, side: usize, chunks: &Tiling, width: i64) -> Self {
         let (operand, steps) = (&arrangement.operands[side], &arrangement.steps);
-        let (along, down) = if operand.transposed { (chunks, steps) } else { (steps, chunks) };
-        operand.memory.as_ref().map_or(Self::default(), |memory| Self::by_lines(memory, width, along, down))
+        let (length, along, down) = match operand.transposed {
+            true => (arrangement.product.depth(), chunks, steps),
+            false => (arrangement.used_depth(), steps, chunks),
+        };
+        operand.memory.as_ref().map_or(Self::default(), |memory| Self::by_lines(memory, length, width, along, down))
     }
 
     /// For stores from `rows` by `columns` threads, whose first columns are `apart`.

@@ -30,8 +30,6 @@ GK_FN T* global(char* address) {
 GK_FN u32 afresh(u32 value) { return value; }
 GK_FN u32 halves(u32 first, u32 second, bool high) { return u16(first >> 16 * high) | second >> 16 * high << 16; }
 
-GK_FN void prefetch(const void* address) { machine::expect_global(address, 1); }
-
 GK_FN u32 shared_base() { return machine::SHARED_BASE; }
 
 template <class T>
