@@ -78,30 +78,46 @@ struct Coord {
   }
 };
 
-// Coordinates, innermost first, that are counted as one and cut into `Count` tiles. EXACT says that none has a tail.
-template <int TILE, class C, bool EXACT, class First, class... Rest>
+// A size's value if it is compiled in, and otherwise 1, which it is surely a multiple of.
+template <class Size>
+constexpr u64 known_factor = 1;
+template <i64 VALUE>
+constexpr u64 known_factor<Known<VALUE>> = VALUE;
+
+// Sets coordinates, innermost first, to their `flat`th point, and tells whether that is not padding.
+template <class First, class... Rest>
+GK_FN bool unflatten(Point& p, Index flat) {
+  if constexpr (sizeof...(Rest) == 0) {
+    return First::set(p, flat);
+  } else {
+    const Index outer = First::Extent::divide(p, flat);
+    return First::set(p, flat - outer * First::Extent::get(p)) & unflatten<Rest...>(p, outer);
+  }
+}
+
+// Coordinates, innermost first, that are counted as one and cut into `Count` tiles.
+template <int TILE, class C, class First, class... Rest>
 struct Run {
   using Count = C;
   static constexpr int tile = TILE, slot = First::slot;
+
+  template <int FACTOR>
+  static constexpr bool is_multiple =
+      (known_factor<typename First::Extent> * ... * known_factor<typename Rest::Extent>) % FACTOR == 0;
 
   static GK_FN Index points(const Point& p) { return (First::Extent::get(p) * ... * Rest::Extent::get(p)); }
 
   // Sets the coordinates to their `flat`th point, and tells whether there is one. If not, they are still in range.
   static GK_FN bool place(Point& p, Index flat) {
-    const bool real = EXACT || flat < points(p);
-    if (!real) flat = 0;
-    if constexpr (sizeof...(Rest) == 0) {
-      return First::set(p, flat) & real;
-    } else {
-      const Index outer = First::Extent::divide(p, flat);
-      return First::set(p, flat - outer * First::Extent::get(p)) & Run<TILE, C, true, Rest...>::place(p, outer) & real;
-    }
+    const bool real = is_multiple<TILE> || flat < points(p);
+    return unflatten<First, Rest...>(p, real ? flat : 0) & real;
   }
 };
 
 // Cuts coordinates into tiles. Both the tiles and the elements of one are numbered with the first run fastest.
 template <class... Runs>
 struct Tiling {
+  using First = Nth<0, List<Runs..., void>>;
   static constexpr int RUNS = sizeof...(Runs), SIZE = (1 * ... * Runs::tile);
 
   // A tile, by its number in each run.
@@ -137,8 +153,8 @@ struct Tiling {
 
   // How many points the first run has from an element of a tile on.
   static GK_FN Index left(const Point& p, const Cursor& cursor, u32 element) {
-    using First = Nth<0, List<Runs...>>;
-    return First::points(p) - (cursor.digits[0] * First::tile + element % First::tile);
+    if constexpr (RUNS > 0) return First::points(p) - (cursor.digits[0] * First::tile + element % First::tile);
+    return 1;
   }
 
   // Sets each run's first coordinate to an element's distance from the start of its tile.

@@ -51,12 +51,7 @@ struct alignas(sizeof(T) * COUNT) Packet {
   GK_FN void store(T* to) const { *(Packet*)to = *this; }
 
   // Keeps the work that leads to the store out of a branch, where it would wait for the store before.
-  GK_FN void store_if(bool wanted, T* to) const {
-#pragma unroll
-    for (int i = 0; i < WORDS; i++) ptx::settle(words[i]);
-    ptx::settle(to);
-    if (wanted) store(to);
-  }
+  GK_FN void store_if(bool wanted, T* to) const { ptx::store_if(wanted, to, words); }
 };
 
 }  // namespace gk

@@ -32,11 +32,22 @@ GK_FN T* global(char* address) {
   return (T*)address;
 }
 
-// Makes the compiler compute a value here, rather than in the branch that uses it.
-template <class T>
-GK_FN void settle(T value) {
-  if constexpr (sizeof(T) == 8) asm volatile("" ::"l"(value));
-  if constexpr (sizeof(T) == 4) asm volatile("" ::"r"(value));
+// A store to global memory that stays one instruction, outside any branch.
+GK_FN void store_if(bool wanted, void* to, const u16 (&from)[1]) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(u32(wanted)), "l"(to),
+               "h"(from[0]));
+}
+template <int COUNT>
+GK_FN void store_if(bool wanted, void* to, const u32 (&from)[COUNT]) {
+#define GK_STORE(count, form, values, ...)                                                    \
+  if constexpr (COUNT == count)                                                               \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global" form ".b32 [%1], " values \
+               "; }" ::"r"(u32(wanted)),                                                      \
+               "l"(to), __VA_ARGS__)
+  GK_STORE(1, "", "%2", "r"(from[0]));
+  GK_STORE(2, ".v2", "{%2, %3}", "r"(from[0]), "r"(from[1]));
+  GK_STORE(4, ".v4", "{%2, %3, %4, %5}", "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+#undef GK_STORE
 }
 
 // The same value, which the compiler takes for a new one. What follows from it is then not kept in registers for long.
@@ -58,6 +69,8 @@ template <class T>
 GK_FN T& shared(u32 address) {
   return *(T*)__cvta_shared_to_generic(address);
 }
+
+GK_FN void store_low_half(u32 address, u32 word) { asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "r"(word)); }
 
 GK_FN f32 widen(f16 value) {
   f32 wide;

@@ -10,26 +10,14 @@ struct Cell {
   using V = Acc<typename Plan::T>;
   Footprints cache;
 
-  static GK_FN bool place(Point& p, u32 row, u32 column) {
-    const bool real = Plan::Rows::place(p, row) & Plan::Columns::place(p, column);
-    return Plan::Bundle::separate(p) & real;
-  }
-
-  GK_FN void fetch(Point p, u32 row, u32 column) {
-    place(p, row, column);
-    cache.fetch(p);
-  }
-
-  // With ALWAYS it stores past the edge too, for a caller that will drop the result.
-  template <bool ALWAYS>
-  GK_FN void run(Point p, u32 row, u32 column, const V* totals) {
-    const bool real = place(p, row, column);
+  // `p` is its first point, which is in range even if it is not `real`.
+  GK_FN void run(const Point& p, bool real, const V* totals) {
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
       Point point = p, distance = Point::zero(*p.args);
       point.at[Plan::LANE] += distance.at[Plan::LANE] = lane;
       Hook hook{{}, totals[lane]};
-      visit<Grid>(point, distance, cache, hook, real || ALWAYS);
+      visit<Grid>(point, distance, cache, hook, real);
     }
     cache.flush(p);
   }
@@ -48,21 +36,43 @@ struct Cell {
   };
 };
 
+// Sets the coordinates to an element of the tile that `p` names, and tells whether the grid has that point.
+template <class Plan>
+GK_FN bool place(Point& p, u32 row, u32 column) {
+  const bool real = Plan::Rows::place(p, row) & Plan::Columns::place(p, column);
+  return Plan::Bundle::separate(p) & real;
+}
+
 // A thread's cells in 64 rows and WIDTH columns. All their loads come first, so that they wait for memory together.
+// With ALWAYS they store past the edge too, for a caller that will drop those results.
 template <class Grid, class Plan, int LANES, class Footprints, int WIDTH, bool ALWAYS>
 struct Panel {
   using Totals = Accumulators<Plan>;
+  using V = typename Totals::V;
   Cell<Grid, Plan, LANES, Footprints> cells[WIDTH / 2 / LANES];
 
-  // The totals are numbered as in a band: total `i` is in cell `i / LANES`.
-  GK_FN void run(const Point& tile, u32 row, u32 column, u32 thread, const typename Totals::V* totals) {
-    const auto row_of = [&](int i) GK_INLINED { return row + Totals::row(thread, i / 2 % 2); };
-    const auto column_of = [&](int i) GK_INLINED { return column + Totals::column(thread, i / 4) + i % 2; };
+  GK_FN void run(const Point& tile, u32 row, u32 column, u32 thread, const V* totals) {
+    run(tile, thread, totals, [&](Point& p, u32 i, u32 j) GK_INLINED { return place<Plan>(p, row + i, column + j); });
+  }
+
+  // The totals are numbered as in a band: total `i` is in cell `i / LANES`. `locate` places a point of the panel.
+  template <class Locate>
+  GK_FN void run(const Point& tile, u32 thread, const V* totals, const Locate& locate) {
+    const auto locate_total = [&](Point& p, int i) GK_INLINED {
+      return locate(p, Totals::row(thread, i / 2 % 2), Totals::column(thread, i / 4) + i % 2);
+    };
 #pragma unroll
-    for (int i = 0; i < WIDTH / 2; i += LANES) cells[i / LANES].fetch(tile, row_of(i), column_of(i));
+    for (int i = 0; i < WIDTH / 2; i += LANES) {
+      Point p = tile;
+      locate_total(p, i);
+      cells[i / LANES].cache.fetch(p);
+    }
 #pragma unroll
-    for (int i = 0; i < WIDTH / 2; i += LANES)
-      cells[i / LANES].template run<ALWAYS>(tile, row_of(i), column_of(i), totals + i);
+    for (int i = 0; i < WIDTH / 2; i += LANES) {
+      Point p = tile;
+      const bool real = locate_total(p, i);
+      cells[i / LANES].run(p, real || ALWAYS, totals + i);
+    }
   }
 
   // The value that a Kept store got for total `i`.

@@ -59,8 +59,10 @@ GK_FN void run_finish(const Args& args) {
 #pragma unroll
   for (int i = 0; i < WIDTH; i += LANES) {
     Cell<Grid, Plan, LANES, Footprints> cell;
-    cell.fetch(tile.point, row, column + i);
-    cell.template run<false>(tile.point, row, column + i, totals + i);
+    p = tile.point;
+    const bool wanted = place<Plan>(p, row, column + i);
+    cell.cache.fetch(p);
+    cell.run(p, wanted, totals + i);
   }
 }
 

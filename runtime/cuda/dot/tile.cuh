@@ -32,6 +32,10 @@ struct Side {
     return Chunks::place(p, Chunks::seek(p, real ? chunk : 0), CHUNKS > 1 ? element % CHUNK : element) & real;
   }
 
+  // Whether each COUNT elements are known to exist together or not at all.
+  template <int COUNT>
+  static constexpr bool fills = Chunks::First::template is_multiple<COUNT>;
+
   // How many elements there are from this one, which exists, to the end of the chunks' first run.
   static GK_FN Index left(const Point& p, u32 element) {
     return Chunks::left(p, Chunks::seek(p, p.at[SLOT] * CHUNKS + element / CHUNK), element % CHUNK);

@@ -4,32 +4,51 @@
 
 namespace gk {
 
-// For a body with one store, in which each PHASES columns of a row are neighbours and the next row's follow them.
-// Those columns of BANDS bands form a "strand", which can start at any address.
-// A panel has WIDTH columns, and its strands are `Pitch` apart in the tensor.
-// `Start` is a point's offset in the tensor, and `Limit` guards its place along the strand.
+// How the columns form strands: PHASES values of the slot PHASE, for each value of the slot STRAND.
+// Strands are `P` apart in the tensor.
+template <int PHASES, int PHASE, int STRAND, class P>
+struct Strands {
+  using Pitch = P;
+  static constexpr int phases = PHASES;
+
+  // Moves from the start of a strand to a column after it, but no farther than the `last` strand.
+  static GK_FN void move(Point& p, u32 column, u32 last) {
+    if constexpr (PHASES > 1) p.at[PHASE] = column % PHASES;
+    p.at[STRAND] += min(column / PHASES, last);
+  }
+};
+
+// For a body with one store, in which a few neighbouring columns of a row are neighbours in the tensor, and the next
+// row's follow them. Those columns of BANDS bands form a strand, which can start at any address.
+// A panel has WIDTH columns. `Start` is a point's offset in the tensor, and `Limit` guards its place along the strand.
 // PAIRED says that a thread's two neighbouring results are always an aligned pair.
-template <class T, int SITE, int LANES, class Footprints, int WIDTH, int BANDS, int PHASES, bool PAIRED, int BUFFER,
-          class Start, class Pitch, class... Limit>
+template <class T, int SITE, int LANES, class Footprints, int WIDTH, int BANDS, class Columns, bool PAIRED, int BUFFER,
+          class Start, class... Limit>
 struct Woven : Unstaged {
-  static constexpr int UNIT = 16 / sizeof(T), SECTOR = 2 * UNIT, LENGTH = 64 * BANDS * PHASES;
+  static constexpr int UNIT = 16 / sizeof(T), SECTOR = 2 * UNIT, PHASES = Columns::phases;
+  static constexpr int STRANDS = WIDTH / PHASES, LENGTH = 64 * BANDS * PHASES;
   // The gap keeps the strands that a warp writes together in different banks.
   static constexpr int SPACING = LENGTH + (PHASES == 1 ? UNIT : SECTOR);
-  static constexpr int PANEL_BYTES = WIDTH / PHASES * (SPACING + UNIT) * sizeof(T), STAGING_BYTES = 2 * PANEL_BYTES;
+  static constexpr int STAGING_BYTES = STRANDS * (SPACING + UNIT) * sizeof(T);
 
   template <class Grid, class Plan>
-  GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, Group group) {
+  static GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, Group group) {
     group.thread = ptx::afresh(group.thread) % 128;
 #pragma unroll
-    for (int band = 0; band < Plan::BANDS; band += BANDS)
+    for (int band = 0; band < Plan::BANDS; band += BANDS) {
+      const u32 row = group.row + 64 * band;
+      Point p = tile.point;
+      if (!Plan::Rows::place(p, row)) return;
+      Cloth cloth = {};
+      cloth.end = min(Plan::Rows::left(p, row), 64 * BANDS) * PHASES;
+      (Limit::clip(p, cloth.first, cloth.end), ...);
 #pragma unroll
-      for (int column = 0; column < Plan::Columns::extent; column += WIDTH) weave(tile, totals, group, band, column);
+      for (int column = 0; column < Plan::Columns::extent; column += WIDTH)
+        if (Plan::Columns::place(p, column)) weave<Grid>(p, cloth, totals, group, band, column);
+    }
   }
 
  private:
-  // Panels take turns in two buffers, so the wait before one is written also frees the other.
-  u32 turn = 0;
-
   // A panel in shared memory, where each element has the alignment that it will have in the tensor.
   struct Cloth {
     T* to;
@@ -39,75 +58,96 @@ struct Woven : Unstaged {
     int first, end, strands;
 
     GK_FN u32 at(u32 strand, u32 element) const { return from + (strand * spacing + element) * sizeof(T); }
-    GK_FN int shift(int strand) const { return (u32(u64(to)) / sizeof(T) + strand * u32(pitch)) % SECTOR; }
-
-    // The part of a strand that fills whole sectors of memory.
-    GK_FN int first_whole(int strand) const { return min(end, first + int(-u32(shift(strand) + first) % SECTOR)); }
-    GK_FN int end_whole(int strand) const {
-      return max(first_whole(strand), end - int(u32(shift(strand) + end) % SECTOR));
-    }
-
-    template <int COUNT>
-    GK_FN void copy(int strand, int element, bool wanted) const {
-      wanted &= strand < strands;
-      const u32 address = wanted ? at(strand, element) : from / 16 * 16;
-      ptx::shared<Packet<T, COUNT>>(address).store_if(wanted, to + Index(UIndex(strand) * pitch + element));
-    }
   };
 
   template <class Grid, class Plan>
-  GK_FN void weave(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group, int band, int column) {
-    const u32 row = group.row + 64 * band;
-    Point p = tile.point;
-    if (!(Plan::Rows::place(p, row) & Plan::Columns::place(p, column))) return;
-    Cloth cloth{p.buffer<T>(BUFFER) + Start::get(p), 0, SPACING + u32(Pitch::get(p)) % UNIT, Pitch::get(p)};
-    cloth.from = group.staging + turn + u32(u64(cloth.to)) % 16;
-    cloth.end = min(Plan::Rows::left(p, row), 64 * BANDS) * PHASES;
-    cloth.strands = min(Plan::Columns::left(p, column), WIDTH) / PHASES;
-    (Limit::clip(p, cloth.first, cloth.end), ...);
-    turn ^= PANEL_BYTES;
+  static GK_FN void weave(const Point& corner, Cloth cloth, Accumulators<Plan>& totals, const Group& group, int band,
+                          int column) {
+    cloth.to = corner.buffer<T>(BUFFER) + Start::get(corner);
+    cloth.from = group.staging + u32(u64(cloth.to)) % 16;
+    cloth.pitch = Columns::Pitch::get(corner);
+    cloth.spacing = SPACING + u32(cloth.pitch) % UNIT;
+    cloth.strands =
+        Plan::Columns::template fills<WIDTH> ? STRANDS : min(Plan::Columns::left(corner, column), WIDTH) / PHASES;
 
 #pragma unroll
     for (int i = 0; i < BANDS; i++) {
       Panel<Grid, Plan, LANES, Footprints, WIDTH, true> panel;
-      panel.run(tile.point, row + 64 * i, column, group.thread, totals.pair(band + i, column / 8, 0));
+      panel.run(corner, group.thread, totals.pair(band + i, column / 8, 0),
+                [&](Point& p, u32 row, u32 column) GK_INLINED {
+                  Plan::Rows::place(p, group.row + 64 * (band + i) + row);
+                  Columns::move(p, column, cloth.strands - 1);
+                  return Plan::Bundle::separate(p);
+                });
+      // The panel before this one must have been read.
+      if (i == 0) ptx::sync_group(group.index);
 #pragma unroll
       for (int j = 0; j < WIDTH / 2; j += 2) {
         const f32 results[2] = {panel.template result<SITE>(j), panel.template result<SITE>(j + 1)};
-        put(cloth, 64 * i + totals.row(group.thread, j / 2 % 2), totals.column(group.thread, j / 4), results);
+        put(cloth, group.thread, 64 * i + 8 * (j / 2 % 2), totals.column(group.thread, j / 4), results);
       }
     }
     ptx::sync_group(group.index);
     write(cloth, group.thread);
   }
 
-  static GK_FN void put(const Cloth& cloth, u32 row, u32 column, const f32 (&results)[2]) {
+  // `below` is the distance from the thread's first row.
+  static GK_FN void put(const Cloth& cloth, u32 thread, int below, u32 column, const f32 (&results)[2]) {
     using Bits = Unsigned<sizeof(T)>;
     const auto pair = bit_cast<Packet<Bits, 2>>(Packet<T, 2>::of(results));
-    const auto at = [&](u32 column) GK_INLINED { return cloth.at(column / PHASES, row * PHASES + column % PHASES); };
+    const u32 row = thread / 32 * 16 + thread % 32 / 4;
+    const auto at = [&](u32 column) GK_INLINED {
+      return cloth.at(column / PHASES, row * PHASES + column % PHASES) + below * PHASES * sizeof(T);
+    };
     if constexpr (PAIRED) {
       ptx::shared<Packet<Bits, 2>>(at(column)) = pair;
+    } else if constexpr (sizeof(T) == 2) {
+      ptx::store_low_half(at(column), pair.words[0]);
+      ptx::store_low_half(at(column + 1), pair.words[0] >> 16);
     } else {
       ptx::shared<Bits>(at(column)) = pair.get(0);
       ptx::shared<Bits>(at(column + 1)) = pair.get(1);
     }
   }
 
+  // A team of threads takes each strand. It writes whole sectors of memory in packets, and then the ends by element.
   static GK_FN void write(const Cloth& cloth, u32 thread) {
-    constexpr int STRANDS = WIDTH / PHASES, UNITS = LENGTH / UNIT;
+    constexpr int TEAM = LENGTH / UNIT < 32 ? 16 : 32, TEAMS = 128 / TEAM;
+    const int rank = thread % TEAM;
+    const bool is_ragged = (u32(u64(cloth.to)) / sizeof(T) | u32(cloth.pitch) | cloth.first | cloth.end) % SECTOR != 0;
 #pragma unroll
-    for (int i = 0; i < STRANDS * UNITS; i += 128) {
-      const int strand = (i + thread) / UNITS, element = cloth.first_whole(strand) + (i + thread) % UNITS * UNIT;
-      cloth.template copy<UNIT>(strand, element, element < cloth.end_whole(strand));
+    for (int i = 0; i < STRANDS; i += TEAMS) {
+      const int strand = i + thread / TEAM;
+      if (strand >= cloth.strands) return;
+      T* const to = cloth.to + strand * cloth.pitch;
+      const u32 shift = u32(u64(to)) / sizeof(T);
+      const int first = min(cloth.end, cloth.first + int(-(shift + cloth.first) % SECTOR));
+      const int end = max(first, cloth.end - int((shift + cloth.end) % SECTOR));
+      copy<UNIT, TEAM * UNIT, LENGTH>(to, cloth.at(strand, 0), first + rank * UNIT, end);
+      if (!is_ragged) continue;
+      if constexpr (TEAM > SECTOR) {
+        const bool leads = rank < SECTOR;
+        copy<1, 1, 1>(to, cloth.at(strand, 0), leads ? cloth.first + rank : end + rank - SECTOR,
+                      leads ? first : cloth.end);
+      } else {
+        copy<1, 1, 1>(to, cloth.at(strand, 0), cloth.first + rank, first);
+        copy<1, 1, 1>(to, cloth.at(strand, 0), end + rank, cloth.end);
+      }
     }
-    if ((cloth.shift(0) | u32(cloth.pitch) | cloth.first | cloth.end) % SECTOR == 0) return;
-#pragma unroll 2
-    for (int i = 0; i < STRANDS * 2 * SECTOR; i += 128) {
-      const int strand = (i + thread) / (2 * SECTOR);
-      const bool leads = thread % (2 * SECTOR) < SECTOR;
-      const int element = (leads ? cloth.first : cloth.end_whole(strand)) + thread % SECTOR;
-      cloth.template copy<1>(strand, element, element < (leads ? cloth.first_whole(strand) : cloth.end));
-    }
+  }
+
+  // Copies COUNT elements at `first`, and at each STEP after it within REACH, unless they are past the `end`.
+  template <int COUNT, int STEP, int REACH>
+  static GK_FN void copy(T* to, u32 from, int first, int end) {
+    constexpr int PACKETS = (REACH + STEP - 1) / STEP;
+    Packet<T, COUNT> packets[PACKETS] = {};
+    to += first;
+    from += first * sizeof(T);
+#pragma unroll
+    for (int i = 0; i < PACKETS; i++)
+      if (i * STEP < end - first) packets[i] = ptx::shared<Packet<T, COUNT>>(from + i * STEP * sizeof(T));
+#pragma unroll
+    for (int i = 0; i < PACKETS; i++) packets[i].store_if(i * STEP < end - first, to + i * STEP);
   }
 };
 

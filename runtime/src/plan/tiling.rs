@@ -173,7 +173,7 @@ impl Tiling {
 
     /// As a `gk::Tiling`.
     pub fn code(&self) -> Code {
-        let run = |run: &Run| cpp!("Run", run.tile, run.count_code(), run.is_exact(); run.axes.iter().map(Axis::code));
+        let run = |run: &Run| cpp!("Run", run.tile, run.count_code(); run.axes.iter().map(Axis::code));
         cpp!("Tiling"; self.0.iter().map(run))
     }
 }

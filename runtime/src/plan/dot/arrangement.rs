@@ -278,7 +278,10 @@ impl Arranged {
     pub fn chunk_sizes(&self, extent: i64) -> Vec<i64> {
         let mut sizes = if self.transposed { vec![64] } else { vec![extent, 192, 128, 64] };
         sizes.retain(|size| extent % size == 0 && *size <= 256);
-        sizes.sort_by_key(|&size| self.chunks(size).map(|chunks| cdiv(chunks.count(), extent / size)));
+        // Each further chunk costs a little too.
+        let effort =
+            |size: i64| Some(cdiv(self.chunks(size)?.count(), extent / size).saturating_mul(50 + extent / size));
+        sizes.sort_by_cached_key(|&size| effort(size));
         sizes
     }
 }

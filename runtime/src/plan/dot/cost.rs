@@ -62,12 +62,10 @@ fn cycles(config: &Config<'_>) -> f64 {
     let blocks = tiles.min(crew.resident as f64);
     let together = tiles.min(blocks * if crew.turns { 2.0 } else { 1.0 });
 
-    let [rows, columns] = [0, 1].map(|side| {
-        let (bytes, issue) = load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]);
-        let once = (config.stages as f64 * blocks / (tiles * sides.steps.0)).min(1.0);
-        if config.stays == Some(side) { (once * bytes, once * issue) } else { (bytes, issue) }
-    });
-    let (bytes, issue) = (rows.0 + columns.0, rows.1 + columns.1);
+    let mut loads =
+        [0, 1].map(|side| load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]));
+    let once = config.stays.map_or((0.0, 0.0), |side| std::mem::take(&mut loads[side]));
+    let (bytes, issue) = (loads[0].0 + loads[1].0, loads[0].1 + loads[1].1);
     let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
     let latency = LATENCY / ((config.stages - 1) as f64 * blocks);
     let multiply = multiply(config, together);
@@ -78,7 +76,11 @@ fn cycles(config: &Config<'_>) -> f64 {
     let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
     let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
     let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
-    starts * START + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+    let first_lap =
+        config.stages as f64 * (busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]) - step);
+    starts * START
+        + if config.stays.is_some() { first_lap } else { 0.0 }
+        + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
 }
 
 /// The time of a step whose parts overlap well.
@@ -160,7 +162,7 @@ fn epilogue(config: &Config<'_>) -> f64 {
         Exit::Direct => 40.0,
         Exit::Split => 6.0,
         Exit::Staged { .. } => 1.5,
-        Exit::Woven(weave) => 12.0 + 600.0 / weave.strand_bytes() as f64,
+        Exit::Woven(weave) => 8.0 + 2500.0 / weave.strand_bytes() as f64,
     };
     let traffic = stores(config);
     let each = own + 110.0 * traffic.instructions + 770.0 * traffic.lines;

@@ -120,13 +120,14 @@ impl Config<'_> {
 
     fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
         let (memory, cache) = (output.memory, self.cache(vec![self.kept(output)]));
-        let (address, strands) = (memory.address(), self.columns.first_run().axes.get(usize::from(weave.phases > 1)));
-        let pitch = strands.map_or(0, |axis| address.coefficient(axis.slot));
-        let (start, pitch) = (address.code(&format!("{} address", memory.name)), Code::size("pitch of strands", pitch));
-        let Weave { phases, width, bands, .. } = weave;
+        let (Weave { phases, width, bands, .. }, run) = (weave, self.columns.first_run());
+        let strand = run.axes.get(usize::from(phases > 1)).map_or(run.first(), |axis| axis.slot);
+        let address = memory.address();
+        let strands =
+            cpp!("Strands", phases, run.first(), strand, Code::size("pitch of strands", address.coefficient(strand)));
         cpp!(
-            "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, phases,
-            weave.is_paired(memory), memory.buffer, start, pitch; memory.guard_codes()
+            "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, strands, weave.is_paired(memory),
+            memory.buffer, address.code(&format!("{} address", memory.name)); memory.guard_codes()
         )
     }
 

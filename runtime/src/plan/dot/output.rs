@@ -13,7 +13,7 @@ use crate::plan::tiling::Run;
 use crate::plan::{Schedule, alignment, product, round_up};
 
 /// A woven panel is at most this large, unless none can be.
-const PANEL_BYTES: i64 = 11 << 10;
+const PANEL_BYTES: i64 = 18 << 10;
 
 /// The most neighbouring columns that can be woven between rows.
 const MOST_PHASES: i64 = 16;
@@ -101,10 +101,13 @@ impl<'p> Output<'p> {
     fn weave(&self, [rows, columns]: [&Side; 2], crew: Crew) -> Option<Weave> {
         let (phases, run) = (self.phases?, rows.first_run());
         let least = 8 * phases / gcd(8, phases)?;
+        // With an odd number of phases, each column has loads of its own, which take registers.
+        let widest = if phases % 2 == 1 && phases > 1 { 40 } else { 64 };
         let strand = neighbours(self.memory, run, phases);
         let fits = |bands: &i64| run.tile % (64 * bands) == 0 && (strand == run.points() || strand % (64 * bands) == 0);
         let with = |bands: i64| {
-            let widths = (1..=64 / 8).rev().map(|i| i * least).filter(|width| columns.first_run().tile % width == 0);
+            let widths = (1..=(widest / least).max(1)).rev().map(|i| i * least);
+            let widths = widths.filter(|width| columns.first_run().tile % width == 0);
             let weave = move |width| Weave { phases, width, bands, size: self.memory.element_bytes() };
             widths.map(weave).find(|weave| weave.panel_bytes() <= PANEL_BYTES || bands == 1 && weave.width == least)
         };
@@ -146,7 +149,7 @@ impl Exit {
         match self {
             Self::Direct | Self::Split => 0,
             Self::Staged { bytes, .. } => *bytes,
-            Self::Woven(weave) => 2 * weave.panel_bytes(),
+            Self::Woven(weave) => weave.panel_bytes(),
         }
     }
 

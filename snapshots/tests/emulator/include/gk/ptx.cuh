@@ -5,9 +5,6 @@
 
 namespace gk::ptx {
 
-template <class T>
-GK_FN void settle(T) {}
-
 using machine::block;
 using machine::blocks;
 using machine::commit_copies;
@@ -35,6 +32,16 @@ GK_FN u32 shared_base() { return machine::SHARED_BASE; }
 template <class T>
 GK_FN T& shared(u32 address) {
   return *(T*)machine::access_shared(address, sizeof(T), alignof(T));
+}
+
+GK_FN void store_low_half(u32 address, u32 word) { shared<u16>(address) = word; }
+
+template <class Word, int COUNT>
+GK_FN void store_if(bool wanted, void* to, const Word (&from)[COUNT]) {
+  struct alignas(sizeof from) Words {
+    Word words[COUNT];
+  };
+  if (wanted) *(Words*)to = *(const Words*)from;
 }
 
 GK_FN f32 widen(f16 value) { return machine::widen_f16(value.bits); }
