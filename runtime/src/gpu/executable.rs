@@ -9,9 +9,9 @@ use super::log::report;
 use super::runnable::{Operands, Runnable};
 use super::statistics::Usage;
 use super::tuner::{Launch, Search};
-use super::{GpuError, Settings, Stream, lock};
+use super::{GpuError, Settings, Stream, Tuning, lock};
 use crate::grid::{Analysis, Bound};
-use crate::plan::{self, Fragment, Plan};
+use crate::plan::{self, Fragment, Plan, Target};
 
 /// Gives the address of that many bytes, aligned to 256, which the stream can use for the work that it is given until
 /// the launch returns. It is called at most once in a launch, with no lock held.
@@ -49,7 +49,13 @@ impl Executable {
         settings: Settings,
         history: &History,
     ) -> Self {
-        let candidates = plan::candidates(bound, analysis, cuda, stream.target(), settings.preferences);
+        // Only fast tuning lets what ran before change what runs now.
+        let familiar = match settings.tuning {
+            Tuning::Fast => history.repertoire(&kinship(stream.target(), bound, cuda, settings)),
+            _ => Vec::new(),
+        };
+        let candidates =
+            plan::candidates_beside(bound, analysis, cuda, stream.target(), settings.preferences, &familiar);
         for (what, why) in &candidates.ruled_out {
             report!(DEBUG, "plan", "{}: no {what}: {why}", describe(bound));
         }
@@ -72,8 +78,7 @@ impl Executable {
         if plans.is_empty() {
             return Self { offsets, settled: OnceLock::from(None), unsettled: Mutex::new(None) };
         }
-        let context = (env!("CARGO_PKG_VERSION"), stream.target(), settings.preferences, &overrides);
-        let kinship = Kinship::of(bound, Digest::of(cuda).and_value(context));
+        let kinship = kinship(stream.target(), bound, cuda, settings);
         let fragments = plans.iter().flat_map(|plan| &plan.kernels).flat_map(|kernel| &kernel.source);
         let sizes = fragments.filter_map(|fragment| match fragment {
             Fragment::Size(size) => Some(size),
@@ -173,6 +178,11 @@ impl fmt::Debug for Executable {
         let label = self.settled.get().and_then(Option::as_ref).map(|chosen| &chosen.runnable.label);
         f.debug_struct("Executable").field("plan", &label).finish_non_exhaustive()
     }
+}
+
+fn kinship(target: &Target, bound: &Bound<'_>, cuda: &str, settings: Settings) -> Kinship {
+    let context = (env!("CARGO_PKG_VERSION"), target, settings.preferences, settings.overrides());
+    Kinship::of(bound, Digest::of(cuda).and_value(context))
 }
 
 /// A launch as reports name it: `conv2d at conv2d.gk:21 (f16 32x128x28x28, 128x128x3x3, 32x128x28x28)`.

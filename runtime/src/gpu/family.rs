@@ -19,8 +19,10 @@ const FOUNDERS_IN_DOUBT: usize = 8;
 /// How many families a grid remembers.
 const FAMILIES: usize = 1024;
 /// The kernels that a varying family may load in search of speed, and the new members that earn it one more.
-const CREDIT: usize = 8;
+const CREDIT: usize = 6;
 const MEMBERS_PER_CREDIT: usize = 256;
+/// How many plans a family remembers having run.
+const REPERTOIRE: usize = 12;
 
 /// What the launches of one grid have in common. Keep one for each grid of each op, for all cards and settings.
 #[derive(Debug, Default)]
@@ -41,6 +43,7 @@ struct Family {
     first_values: BTreeMap<String, BTreeSet<i64>>,
     varied: BTreeSet<String>,
     credit: Credit,
+    repertoire: Repertoire,
     used: u64,
 }
 
@@ -68,6 +71,20 @@ impl Credit {
     }
 }
 
+/// The labels of the plans that a family's later members have run, the latest last.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Repertoire(Arc<Mutex<Vec<String>>>);
+
+impl Repertoire {
+    pub fn add(&self, label: &str) {
+        let mut labels = lock(&self.0);
+        labels.retain(|known| known != label);
+        labels.push(label.into());
+        let excess = labels.len().saturating_sub(REPERTOIRE);
+        labels.drain(..excess);
+    }
+}
+
 /// A launch's place among those before it.
 #[derive(Clone, Debug)]
 pub(super) enum Standing {
@@ -76,12 +93,12 @@ pub(super) enum Standing {
     /// Its sizes are compiled in, but those of its family's next member will not be.
     Second,
     /// Its family's sizes vary.
-    Varying { family: Digest, varied: BTreeSet<String>, credit: Credit },
+    Varying { family: Digest, varied: BTreeSet<String>, credit: Credit, repertoire: Repertoire },
 }
 
 impl Standing {
-    /// Whether a size is passed as an argument. Counts of tiles and the like follow the sizes in jumps, so waiting to
-    /// see each of them vary would cost a compile each.
+    /// Whether a size is passed as an argument. Counts of splits follow the sizes in jumps, so waiting to see them vary
+    /// would cost a compile each.
     pub fn passes(&self, size: &Size) -> bool {
         matches!(self, Self::Varying { varied, .. } if size.name.starts_with("count") || varied.contains(&size.name))
     }
@@ -155,11 +172,21 @@ impl History {
         Self(Mutex::new(Families { by_key: BTreeMap::new(), clock: 0 }))
     }
 
+    /// The labels of the plans that have been run in the varying family that a launch will join, if there is one.
+    pub(super) fn repertoire(&self, kinship: &Kinship) -> Vec<String> {
+        let families = lock(&self.0);
+        let joins = |&(key, founders): &(Digest, usize)| {
+            let family = families.by_key.get(&key)?;
+            (family.founders.len() == founders && !family.founders.contains(&kinship.member)).then_some(family)
+        };
+        kinship.families.iter().find_map(joins).map_or(Vec::new(), |family| lock(&family.repertoire.0).clone())
+    }
+
     /// Records a launch, with the sizes in all of its plans.
     pub(super) fn observe<'a>(&self, kinship: &Kinship, sizes: impl Iterator<Item = &'a Size>) -> Standing {
         let mut values = BTreeMap::<&str, BTreeSet<i64>>::new();
         for size in sizes {
-            values.entry(&size.name).or_default().insert(size.value);
+            values.entry(&size.name).or_default().insert(size.witness);
         }
         let Families { by_key, clock } = &mut *lock(&self.0);
         *clock += 1;
@@ -205,7 +232,12 @@ impl Family {
                 if self.later_members.is_multiple_of(MEMBERS_PER_CREDIT) {
                     self.credit.earn();
                 }
-                Standing::Varying { family: key, varied: self.varied.clone(), credit: self.credit.clone() }
+                Standing::Varying {
+                    family: key,
+                    varied: self.varied.clone(),
+                    credit: self.credit.clone(),
+                    repertoire: self.repertoire.clone(),
+                }
             }
         }
     }

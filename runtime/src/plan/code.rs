@@ -30,7 +30,12 @@ impl Code {
 
     /// A size that can be passed as an argument instead.
     pub fn size(name: impl Into<String>, value: i64) -> Self {
-        Self(vec![Fragment::Size(Size { name: name.into(), value })])
+        Self::count(name, value, value)
+    }
+
+    /// A size that follows from `witness`, which is what `name` stands for.
+    pub fn count(name: impl Into<String>, value: i64, witness: i64) -> Self {
+        Self(vec![Fragment::Size(Size { name: name.into(), value, witness })])
     }
 
     /// A size that is always compiled in.

@@ -64,6 +64,9 @@ pub struct Size {
     pub name: String,
     /// Its value in this launch.
     pub value: i64,
+    /// The number by which to tell whether it varies. A count of tiles moves in jumps, so its witness is the points
+    /// that it counts, and it is seen to vary as soon as those do.
+    pub witness: i64,
 }
 
 impl Kernel {

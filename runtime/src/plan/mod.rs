@@ -48,17 +48,30 @@ pub fn candidates(
     target: &Target,
     preferences: Preferences,
 ) -> Candidates {
+    candidates_beside(bound, analysis, cuda, target, preferences, &[])
+}
+
+/// As [`candidates`], for a launch whose like have run plans with the labels `familiar`. It lists those wherever they
+/// apply, since their kernels may be loaded, and only a few others.
+pub fn candidates_beside(
+    bound: &Bound<'_>,
+    analysis: &Analysis,
+    cuda: &str,
+    target: &Target,
+    preferences: Preferences,
+    familiar: &[String],
+) -> Candidates {
     let mut found = Candidates::default();
     let Some(problem) = Problem::new(bound, analysis, cuda, target) else { return found };
-    dot::plan(&problem, preferences, &mut found);
+    dot::plan(&problem, preferences, familiar, &mut found);
     let forced = |plan: &Plan| Some(plan.schedule) == preferences.schedule;
     if !found.plans.iter().any(forced) {
         let best = found.plans.iter().map(|plan| plan.cost).fold(f64::INFINITY, f64::min);
-        found.plans.extend(point::plan(&problem, best * HOPELESS));
+        found.plans.extend(point::plan(&problem, best * HOPELESS, familiar));
     }
     found.plans.sort_by(|a, b| a.cost.total_cmp(&b.cost));
     let limit = found.plans.first().map_or(0.0, |best| best.cost * HOPELESS);
-    found.plans.retain(|plan| plan.cost <= limit);
+    found.plans.retain(|plan| plan.cost <= limit || familiar.contains(&plan.label));
     found
 }
 

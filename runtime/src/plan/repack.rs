@@ -156,7 +156,10 @@ impl Repack {
         let y = Tiling(vec![down]);
         let blocks = cdiv(x.count(), threads_along_x) * y.count();
         let (name, bits) = (&self.from.name, from.dtype.bits());
-        let (to, count) = (to.code(&format!("{name} to")), Code::size(format!("{name} blocks"), blocks));
+        let (to, count) = (
+            to.code(&format!("{name} to")),
+            Code::count(format!("{name} points"), blocks, product(self.extents.iter().copied())),
+        );
         let (x, y) = (x.named(name), y.named(name));
         (cpp!("Repack", bits, from.code(), to, x, y, along_x, along_y, threads_along_x, count), blocks)
     }

@@ -84,13 +84,17 @@ impl Run {
     pub fn count_code(&self) -> Code {
         match &self.axes[..] {
             [axis] if self.tile == 1 => axis.extent_code(),
-            axes if self.is_fixed() => {
-                let slots: Vec<_> = axes.iter().map(|axis| axis.slot).collect();
-                Code::size(format!("tiles of {} in {slots:?}", self.tile), self.count())
-            }
+            axes if self.is_fixed() => count_of(axes.iter(), self.count()),
             axes => cpp!("Tiles", self.tile; axes.iter().map(Axis::extent_code)),
         }
     }
+}
+
+/// A count that follows from the points of these axes.
+pub fn count_of<'a>(axes: impl Iterator<Item = &'a Axis>, count: i64) -> Code {
+    let (mut slots, extents): (Vec<_>, Vec<_>) = axes.map(|axis| (axis.slot, axis.real_extent())).unzip();
+    slots.sort_unstable();
+    Code::count(format!("points of {slots:?}"), count, product(extents))
 }
 
 /// Tiles and their elements are both numbered with the first run fastest.

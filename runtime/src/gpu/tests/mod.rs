@@ -50,7 +50,7 @@ fn filter(channels: i64, filters: i64, length: i64) -> Bound<'static> {
 }
 
 fn size(name: &str, value: i64) -> Size {
-    Size { name: name.into(), value }
+    Size { name: name.into(), value, witness: value }
 }
 
 fn kernel(text: &str, sizes: &[Size]) -> Kernel {

@@ -93,6 +93,9 @@ impl Search {
                 runnable => (runnable, "untimed"),
             },
         };
+        if let Standing::Varying { repertoire, .. } = &self.launch.standing {
+            repertoire.add(&runnable.label);
+        }
         report!(INFO, "plan", "{}: runs {} ({why})", self.launch.subject, runnable.label);
         Ok(Choice { runnable, provisional })
     }

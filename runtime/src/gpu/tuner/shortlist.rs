@@ -8,13 +8,13 @@ use crate::gpu::family::Standing;
 use crate::plan::Plan;
 
 /// The most new kernels that fast tuning compiles: for a launch that stands alone, and for a family's second member.
-const NEW_KERNELS: (usize, usize) = (10, 6);
+const NEW_KERNELS: (usize, usize) = (10, 5);
 /// The most loaded plans, and the most others, that are timed in a varying family.
 const VARYING_PLANS: (usize, usize) = (4, 2);
 /// A launch whose estimate is fewer microseconds than this is mostly latency, which no other plan would save.
 const INSTANT: f64 = 6.0;
 /// A launch in a varying family that takes fewer microseconds than this is not worth a compile that it can do without.
-const BRIEF: f64 = 10.0;
+const BRIEF: f64 = 20.0;
 
 /// A launch's plans, and what is known about them.
 pub(super) struct Field<'a> {
@@ -47,28 +47,32 @@ impl Field<'_> {
         self.winners.iter().find_map(|label| among.iter().copied().find(|plan| self.plans[*plan].label == *label))
     }
 
-    /// The first plan, and those whose estimate is within a factor of its own, give or take a launch's latency.
-    fn within(&self, factor: f64) -> Vec<usize> {
-        let limit = self.plans[0].cost * factor + 3.0;
+    /// The first plan, and those whose estimate is within a factor of its own, give or take some microseconds.
+    fn within(&self, factor: f64, slack: f64) -> Vec<usize> {
+        let limit = self.plans[0].cost * factor + slack;
         (0..self.plans.len()).filter(|plan| *plan == 0 || self.plans[*plan].cost <= limit).collect()
     }
 
     fn few(&self, new_kernels: usize) -> Vec<usize> {
         let most = if self.cores >= 4 { 8 } else { 4 };
-        self.affordable(self.within(2.5), new_kernels, true).take(most).collect()
+        self.affordable(self.within(2.5, 3.0), new_kernels, true).take(most).collect()
     }
 
     /// Compiles only when nothing loaded is good enough, or while the family has credit.
     fn frugal(&self, credit: usize) -> Vec<usize> {
-        let good = self.within(1.5);
-        let (mut loaded, others): (Vec<_>, Vec<_>) = good.iter().partition(|plan| (self.missing)(**plan).is_empty());
-        if let Some(winner) = self.winner(&good) {
-            let affordable = (self.missing)(winner).len() <= credit;
-            return vec![
-                loaded.first().filter(|_| !affordable).map_or(winner, |first| self.winner(&loaded).unwrap_or(*first)),
-            ];
-        }
+        let good = self.within(1.25, 10.0);
         let credit = if self.plans[0].cost < BRIEF { 0 } else { credit };
+        let missing = |plan: &usize| (self.missing)(*plan).len();
+        if let Some(winner) = self.winner(&good).filter(|winner| missing(winner) <= credit) {
+            return vec![winner];
+        }
+        let (mut loaded, mut others): (Vec<_>, Vec<_>) = good.iter().partition(|plan| missing(plan) == 0);
+        if self.winner(&good).is_some() || credit == 0 {
+            others.sort_by_cached_key(|plan| (missing(plan), !self.winners.contains(&self.plans[*plan].label)));
+        }
+        if self.winner(&good).is_some() {
+            return self.winner(&loaded).into_iter().chain(loaded).chain(others).take(1).collect();
+        }
         loaded.truncate(VARYING_PLANS.0);
         loaded.extend(self.affordable(others, credit, loaded.is_empty()).take(VARYING_PLANS.1));
         loaded.sort_unstable();
@@ -93,7 +97,7 @@ impl Field<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::family::Credit;
+    use crate::gpu::family::{Credit, Repertoire};
     use crate::plan::Schedule;
 
     /// Plan `n` is labelled `n`. Unless it is loaded, it lacks `own` kernels of its own and one that all share.
@@ -122,7 +126,7 @@ mod tests {
     fn varying(left: usize) -> Standing {
         let credit = Credit::default();
         credit.spend(credit.left() - left);
-        Standing::Varying { family: Digest(0), varied: BTreeSet::new(), credit }
+        Standing::Varying { family: Digest(0), varied: BTreeSet::new(), credit, repertoire: Repertoire::default() }
     }
 
     #[test]
@@ -136,7 +140,7 @@ mod tests {
         assert_eq!(shortlist(Tuning::Fast, &Standing::Alone, &[20.0, 30.0, 90.0], &[], &[], 1), [0, 1]);
         assert_eq!(shortlist(Tuning::Full, &Standing::Alone, &[20.0, 30.0, 90.0], &[], &[], 1), [0, 1, 2]);
         let count = |standing, own| shortlist(Tuning::Fast, standing, &[20.0; 12], &[], &[], own).len();
-        assert_eq!([count(&Standing::Alone, 1), count(&Standing::Alone, 2), count(&Standing::Second, 1)], [8, 4, 5]);
+        assert_eq!([count(&Standing::Alone, 1), count(&Standing::Alone, 2), count(&Standing::Second, 1)], [8, 4, 4]);
     }
 
     #[test]
@@ -149,11 +153,11 @@ mod tests {
     fn a_varying_family_compiles_only_on_credit_or_from_need() {
         let costs = [20.0, 21.0, 22.0, 23.0, 90.0];
         let fast = |credit, winners, loaded| shortlist(Tuning::Fast, &varying(credit), &costs, winners, loaded, 1);
-        assert_eq!(fast(8, &[], &[3]), [0, 1, 3]);
+        assert_eq!(fast(6, &[], &[3]), [0, 1, 3]);
         assert_eq!(fast(0, &[], &[2, 3]), [2, 3]);
         assert_eq!(fast(0, &[], &[4]), [0]);
-        assert_eq!([fast(8, &["1"], &[3]), fast(0, &["1"], &[3]), fast(0, &["1"], &[])], [[1], [3], [1]]);
+        assert_eq!([fast(6, &["1"], &[3]), fast(0, &["1"], &[3]), fast(0, &["1"], &[])], [[1], [3], [1]]);
         assert_eq!(fast(0, &["4"], &[2, 4]), [2]);
-        assert_eq!(shortlist(Tuning::Fast, &varying(8), &[4.0, 5.0], &[], &[1], 1), [1]);
+        assert_eq!(shortlist(Tuning::Fast, &varying(6), &[4.0, 5.0], &[], &[1], 1), [1]);
     }
 }

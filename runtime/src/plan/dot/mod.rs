@@ -38,7 +38,7 @@ const ARRANGEMENTS: usize = 10;
 const SCHEDULES: [Schedule; 3] = [Schedule::Wgmma, Schedule::Mma, Schedule::Fma];
 
 /// Adds the plans of the fastest schedule that applies, or of the one that is asked for.
-pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candidates) {
+pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String], found: &mut Candidates) {
     let mut rule_out = |what: &str, why: &str| found.ruled_out.push((what.to_owned(), why.to_owned()));
     let product = match Product::new(problem) {
         Ok(product) => product,
@@ -61,10 +61,11 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, found: &mut Candida
     // A bundle trades work for width, which only the tensor cores can afford.
     let bundles = if schedule == Schedule::Fma { Vec::new() } else { bundle::all(problem, &product) };
     let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain([(problem, &product)]);
-    let arrangements = best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)));
-    let sides: Vec<_> = arrangements.iter().map(Sides::new).collect();
+    let arrangements =
+        best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
+    let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(arrangement, familiar.is_empty())).collect();
     let configs = sides.iter().flat_map(Config::all).map(|config| (cost::estimate(&config), config)).collect();
-    let configs = varied(configs, Config::label, Config::likeness);
+    let configs = varied(configs, familiar, Config::label, Config::likeness);
     if let Some((_, best)) = configs.first().filter(|_| schedule == Schedule::Wgmma) {
         for (side, Side { chunks, .. }) in [best.rows, best.columns].into_iter().enumerate() {
             found.ruled_out.extend(best.sides.arrangement.ruled_out(side, chunks));
@@ -86,7 +87,7 @@ fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<&'s
     }
 }
 
-fn best<'p>(arrangements: impl Iterator<Item = Arrangement<'p>>) -> Vec<Arrangement<'p>> {
+fn best<'p>(arrangements: impl Iterator<Item = Arrangement<'p>>, familiar: &[String]) -> Vec<Arrangement<'p>> {
     let rate = |arrangement: Arrangement<'p>| {
         let sides = Sides::sample(&arrangement);
         let rated = Config::all(&sides).map(|config| (cost::estimate(&config), config));
@@ -97,5 +98,8 @@ fn best<'p>(arrangements: impl Iterator<Item = Arrangement<'p>>) -> Vec<Arrangem
     rated.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
     let mut seen = HashSet::new();
     rated.retain(|((_, family), _)| seen.insert(family.clone()));
-    rated.into_iter().take(ARRANGEMENTS).map(|(_, arrangement)| arrangement).collect()
+    let most = if familiar.is_empty() { ARRANGEMENTS } else { 2 };
+    let is_familiar = |family: &str| familiar.iter().any(|label| label.contains(family));
+    let kept = rated.into_iter().enumerate().filter(|(rank, ((_, family), _))| *rank < most || is_familiar(family));
+    kept.map(|(_, (_, arrangement))| arrangement).collect()
 }

@@ -89,23 +89,23 @@ impl Side {
 }
 
 impl<'a> Sides<'a> {
-    pub fn new(arrangement: &'a Arrangement<'a>) -> Self {
+    /// If `snug`, it leaves out the extents beyond the first at which one tile holds a whole side.
+    pub fn new(arrangement: &'a Arrangement<'a>, snug: bool) -> Self {
         let columns = [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256];
-        Self::with(arrangement, &[64, 128, 192, 256, 384], &columns)
+        Self::with(arrangement, &[64, 128, 192, 256, 384], &columns, snug)
     }
 
     /// With just enough extents to judge the arrangement by.
     pub fn sample(arrangement: &'a Arrangement<'a>) -> Self {
-        Self::with(arrangement, &[64, 128], &[64, 160, 192])
+        Self::with(arrangement, &[64, 128], &[64, 160, 192], true)
     }
 
-    fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64]) -> Self {
+    fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64], snug: bool) -> Self {
         let problem: &Problem<'_> = arrangement.problem;
         let list = |side: usize, extents: &[i64]| {
             let mut sides: Vec<Side> = Vec::new();
             for &extent in extents {
-                // Once one tile holds the whole side, a larger one is only waste.
-                if sides.last().is_none_or(|side| side.tiles > 1) {
+                if !snug || sides.last().is_none_or(|side| side.tiles > 1) {
                     sides.extend(Side::new(arrangement, side, extent));
                 }
             }

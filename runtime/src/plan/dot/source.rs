@@ -10,7 +10,7 @@ use crate::plan::code::{Code, cpp};
 use crate::plan::linear::Slot;
 use crate::plan::repack::Repack;
 use crate::plan::source::Draft;
-use crate::plan::tiling::{Axis, Tiling};
+use crate::plan::tiling::{Run, count_of};
 use crate::plan::{Kernel, Plan, Schedule, TensorMap, power_of_two};
 
 /// The spare slots that number a tile.
@@ -21,9 +21,10 @@ const SPLIT: usize = 5;
 impl Config<'_> {
     pub fn plan(&self, cost: f64) -> Plan {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
-        let mut repacks: Vec<_> = arrangement.operands.iter().flat_map(|operand| &operand.repack).collect();
-        // The smaller copy goes first, where its long, thin work is hidden by the other's.
-        repacks.sort_by_key(|repack| repack.bytes());
+        // The second operand is mostly the smaller. It goes first, where its long, thin work is hidden by the other's.
+        let mut operands = arrangement.operands.each_ref();
+        operands.sort_by_key(|operand| operand.first);
+        let repacks: Vec<_> = operands.into_iter().flat_map(|operand| &operand.repack).collect();
         let mut kernels: Vec<_> = Repack::kernel(problem, &repacks).into_iter().collect();
         kernels.push(self.main_kernel());
         kernels.extend((self.splits > 1).then(|| self.finish_kernel()));
@@ -35,21 +36,25 @@ impl Config<'_> {
     fn tiles_code(&self) -> Code {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let [row, column, split] = [ROW, COLUMN, SPLIT].map(|which| problem.spare_slot(which));
-        let mut sides = [Axis::new(row, self.rows.tiles), Axis::new(column, self.columns.tiles)];
+        let digit = |slot: Slot, count: Code| cpp!("Run", 1i64, count.clone(), cpp!("Coord", slot, count));
+        let mut sides = [(row, self.rows), (column, self.columns)]
+            .map(|(slot, side)| digit(slot, count_of(side.chunks.0.iter().flat_map(|run| &run.axes), side.tiles)));
         sides.rotate_left(self.lighter());
         let (close, apart) = self.batch_order();
-        let axes = |slots: Vec<Slot>| slots.into_iter().map(|slot| problem.axis(slot));
-        let mut work: Vec<_> = axes(close).chain(sides).chain(axes(apart)).collect();
-        work.extend((self.splits > 1).then(|| Axis::new(split, self.splits)));
-        let name = format!("{}x{} {}", self.rows.extent, self.columns.extent, self.family());
+        let batch = |slots: Vec<Slot>| {
+            slots.into_iter().map(|slot| digit(slot, Run::single(problem.axis(slot), 1).count_code()))
+        };
+        let splits = (self.splits > 1).then(|| Code::size("count of splits", self.splits));
+        let work =
+            batch(close).chain(sides).chain(batch(apart)).chain(splits.clone().map(|splits| digit(split, splits)));
         let mut code = Code::default();
         code.using("T", arrangement.product.dtype)
-            .using("Work", Tiling::untiled(work).named(&name))
+            .using("Work", cpp!("Tiling"; work))
             .using("Probe", problem.probe(&[arrangement.product.scope]))
             .using("Rows", cpp!("Side", self.rows.chunks.code(), self.rows.extent, row))
             .using("Columns", cpp!("Side", self.columns.chunks.code(), self.columns.extent, column))
             .using("Steps", arrangement.steps.code())
-            .using("Splits", if self.splits > 1 { Code::size("count of splits", self.splits) } else { Code::known(1) })
+            .using("Splits", splits.unwrap_or(Code::known(1)))
             .using(
                 "Bundle",
                 arrangement.product.bundle.as_ref().map_or("NoBundle".into(), |bundle| bundle.code(problem)),

@@ -41,8 +41,7 @@ impl Config<'_> {
     /// The lighter side, if nearly all of the card can be filled with blocks that keep to one tile of it.
     pub fn could_stay(&self) -> Option<usize> {
         let (places, batch) = (self.places(), &self.sides.arrangement.product.batch);
-        let repeats =
-            self.is_wgmma() && self.splits == 1 && self.tiles() > places && places % self.period() <= places / 32;
+        let repeats = self.is_wgmma() && self.splits == 1 && places % self.period() <= places / 32;
         let is_staged = [self.rows, self.columns][self.lighter()].patch_bytes() == 0;
         let is_regular = |&slot: &Slot| !self.problem().steers(slot) && self.interleaves(slot);
         (repeats && is_staged && batch.iter().all(is_regular)).then(|| self.lighter())

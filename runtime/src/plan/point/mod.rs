@@ -19,7 +19,7 @@ use shape::Shape;
 const EXPANSIONS: usize = 12;
 
 /// The best plans, unless even the arithmetic alone would take longer than `limit` microseconds.
-pub fn plan(problem: &Problem<'_>, limit: f64) -> Vec<Plan> {
+pub fn plan(problem: &Problem<'_>, limit: f64, familiar: &[String]) -> Vec<Plan> {
     let shape = Shape::new(problem);
     if cost::floor(problem, &shape) > limit {
         return Vec::new();
@@ -34,7 +34,7 @@ pub fn plan(problem: &Problem<'_>, limit: f64) -> Vec<Plan> {
         neighbours.into_iter().for_each(|choice| search.add(problem, &shape, choice));
     }
     let layouts = search.found.into_iter().map(|found| (found.cost, found.layout)).collect();
-    let layouts = varied(layouts, |layout| layout.label(problem), Layout::likeness);
+    let layouts = varied(layouts, familiar, |layout| layout.label(problem), Layout::likeness);
     layouts.into_iter().map(|(cost, layout)| layout.plan(problem, &shape, cost)).collect()
 }
 
