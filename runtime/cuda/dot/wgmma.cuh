@@ -4,7 +4,7 @@
 // Beside the constants of every dot, a plan has:
 //   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
 //   PATCHES       the patches that shared memory holds
-//   LEFT_STAYS, RIGHT_STAYS   each stage is always given the same step of that operand, so once is enough
+//   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
 #include "gk/dot/gather.cuh"
@@ -52,7 +52,9 @@ class WgmmaSchedule {
   using Right = typename Plan::Right;
   using Epilogue = typename Plan::Epilogue;
   using Work = Tile<Grid, Plan>;
-  static constexpr int GROUPS = Plan::GROUPS, STAGE_BYTES = Left::BYTES + Right::BYTES;
+  static constexpr int GROUPS = Plan::GROUPS, LEFT_BYTES = Plan::LEFT_STAYS ? 0 : Left::BYTES;
+  static constexpr int STAGE_BYTES = LEFT_BYTES + (Plan::RIGHT_STAYS ? 0 : Right::BYTES);
+  static constexpr int STAYING_BYTES = Plan::LEFT_STAYS * Left::BYTES + Plan::RIGHT_STAYS * Right::BYTES;
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
@@ -63,20 +65,27 @@ class WgmmaSchedule {
   const Args& args;
   Ring<Plan::STAGES, STAGE_BYTES> stages;
   Ring<Plan::PATCHES, PATCH_BYTES> patches;
-  u32 staging, turns;
+  u32 staying, staging, turns;
+
+  // Where a step of each operand lies.
+  GK_FN u32 left_at(Index step) const { return Plan::LEFT_STAYS ? staying + step * Left::BYTES : stages.buffer(); }
+  GK_FN u32 right_at(Index step) const {
+    return Plan::RIGHT_STAYS ? staying + step * Right::BYTES : stages.buffer() + LEFT_BYTES;
+  }
 
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
     const bool fills_stages = leads || COPIES || WRITES, fills_patches = TURNERS == 128 || leads == (TURNERS == 0);
     if (!fills_stages && !fills_patches) return;
-    int unused_stages = Plan::STAGES;
     Left left;
     Right right;
     for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
       Work tile(args, index);
-      left.start(tile.point, thread);
-      right.start(tile.point, thread);
+      const bool is_first = index == Index(ptx::block());
+      const bool with_left = !Plan::LEFT_STAYS || is_first, with_right = !Plan::RIGHT_STAYS || is_first;
+      if (with_left) left.start(tile.point, thread);
+      if (with_right) right.start(tile.point, thread);
 #pragma unroll 1
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
         if constexpr (PATCH_BYTES > 0) {
@@ -88,15 +97,12 @@ class WgmmaSchedule {
         }
         if (!fills_stages) continue;
         stages.wait_until_emptied();
-        const bool with_left = !Plan::LEFT_STAYS || unused_stages > 0;
-        const bool with_right = !Plan::RIGHT_STAYS || unused_stages > 0;
-        unused_stages -= unused_stages > 0;
-        const u32 to = stages.buffer(), barrier = stages.filled();
+        const u32 barrier = stages.filled();
         const auto fill = [&](bool by_tma) GK_INLINED {
           if (with_left && (Left::TMA_BYTES > 0) == by_tma)
-            left.template load<Grid>(to, barrier, tile.point, tile.step, thread);
+            left.template load<Grid>(left_at(step), barrier, tile.point, tile.step, thread);
           if (with_right && (Right::TMA_BYTES > 0) == by_tma)
-            right.template load<Grid>(to + Left::BYTES, barrier, tile.point, tile.step, thread);
+            right.template load<Grid>(right_at(step), barrier, tile.point, tile.step, thread);
         };
         if (TMA_BYTES > 0 && leads && ptx::elect()) {
           ptx::barrier_expect(barrier, with_left * Left::TMA_BYTES + with_right * Right::TMA_BYTES);
@@ -125,8 +131,7 @@ class WgmmaSchedule {
 
   // The descriptor of an operand's first slice. Blocks of 64 transposed rows or columns are 64 lines apart.
   template <class From>
-  GK_FN u64 describe(const Work& tile, u32 in_stage, u32 outer) const {
-    u32 address = stages.buffer() + in_stage;
+  GK_FN u64 describe(const Work& tile, u32 address, u32 outer) const {
     if constexpr (From::PATCH_BYTES > 0) address = patches.buffer() + From::Shape::tap_offset(tile.point, tile.step);
     constexpr u64 BLOCKS = From::TRANSPOSED ? 64 * LINE_BYTES : 16, SWIZZLE = 1ull << 62;
     return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 |
@@ -159,8 +164,9 @@ class WgmmaSchedule {
       if constexpr (COPIES) ptx::fence_async();
       u64 a[Plan::BANDS];
 #pragma unroll
-      for (int band = 0; band < Plan::BANDS; band++) a[band] = describe<Left>(tile, 0, group.row + 64 * band);
-      const u64 b = describe<Right>(tile, Left::BYTES, 0);
+      for (int band = 0; band < Plan::BANDS; band++)
+        a[band] = describe<Left>(tile, left_at(step), group.row + 64 * band);
+      const u64 b = describe<Right>(tile, right_at(step), 0);
       ptx::wgmma_begin();
 #pragma unroll
       for (int slice = 0; slice < Plan::SLICES; slice++)
@@ -219,7 +225,8 @@ class WgmmaSchedule {
     // Left to itself, the compiler would ask for this address again in every step.
     stages.buffers = ptx::uniform(ptx::shared_base());
     patches.buffers = stages.buffers + Plan::STAGES * STAGE_BYTES;
-    staging = patches.buffers + Plan::PATCHES * PATCH_BYTES;
+    staying = patches.buffers + Plan::PATCHES * PATCH_BYTES;
+    staging = staying + STAYING_BYTES;
     stages.barriers = staging + GROUPS * Epilogue::STAGING_BYTES;
     patches.barriers = stages.barriers + stages.BARRIER_BYTES;
     turns = patches.barriers + patches.BARRIER_BYTES;

@@ -35,7 +35,7 @@ pub struct Candidates {
 }
 
 /// The microseconds that a plan takes however little it has to do.
-const LAUNCH: f64 = 3.2;
+const LAUNCH: f64 = 4.0;
 
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;

@@ -83,7 +83,8 @@ fn default_plans() {
     let describe = |call: &Call<'_>| {
         let mut text = String::new();
         for plan in call.plans(&Target::H100, None).iter().flat_map(|plans| plans.iter().take(plans_wanted())) {
-            let cost = if env::var_os("GK_LAYERS").is_some() { format!(" ({:.1} us)", plan.cost) } else { String::new() };
+            let cost =
+                if env::var_os("GK_LAYERS").is_some() { format!(" ({:.1} us)", plan.cost) } else { String::new() };
             writeln!(text, "{}: {}{cost}", call.name, plan.label).unwrap();
         }
         text

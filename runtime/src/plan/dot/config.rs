@@ -38,7 +38,7 @@ pub struct Config<'a> {
     waves: i64,
     pub stages: i64,
     pub patches: i64,
-    /// The side whose operand is loaded once and stays in its stages.
+    /// The side whose operand is loaded once, and stays in shared memory.
     pub stays: Option<usize>,
     /// Whether it leaves more room to the L1 cache than it must.
     pub lean: bool,
@@ -108,17 +108,18 @@ impl<'a> Config<'a> {
         let all = i64::from(target.shared_per_multiprocessor) - if self.lean { LEAN_BYTES } else { 0 };
         let share = (all / self.crew.resident - RESERVED_BYTES).min(target.shared_per_block.into());
         let room = share - if wgmma { self.staging_bytes() + BARRIER_BYTES } else { 0 };
-        let (steps, stage, patch) = (self.sides.steps.1, self.stage_bytes(), self.patch_bytes());
-        self.stays = self.could_stay().filter(|_| steps <= MOST_STAGES && steps.max(3) * stage + 2 * patch <= room);
-        if patch > 0 {
-            let stages = if self.stays.is_some() { steps.max(4) } else { 6 };
-            self.patches = ((room - stages * stage) / patch).clamp(2, 4);
+        self.stays = self.could_stay();
+        // A large operand is worth its room only if it is used many times.
+        let is_worth = self.staying_bytes() <= 32 << 10 || self.tiles() >= 2 * self.places();
+        if !is_worth || self.staying_bytes() + 4 * self.stage_bytes() + 2 * self.patch_bytes() > room {
+            self.stays = None;
         }
-        self.stages = ((room - self.patches * patch) / stage).min(if wgmma { MOST_STAGES } else { 4 });
-        // Each stage must always get the same step, which is not worth giving up many stages for.
-        let even = self.stages / steps * steps;
-        self.stays = self.stays.filter(|_| even >= 3 && (patch > 0 || 3 * even >= 2 * self.stages));
-        self.stages = if self.stays.is_some() { even } else { self.stages };
+        let (room, stage, patch) = (room - self.staying_bytes(), self.stage_bytes(), self.patch_bytes());
+        if patch > 0 {
+            self.patches = ((room - 6 * stage) / patch).clamp(2, 4);
+        }
+        let (room, most) = (room - self.patches * patch, if wgmma { MOST_STAGES } else { 4 });
+        self.stages = room.checked_div(stage).map_or(most, |stages| stages.min(most));
         (self.stages >= if wgmma { 3 } else { 2 } && self.staging_bytes() <= share).then_some(self)
     }
 
@@ -194,8 +195,20 @@ impl<'a> Config<'a> {
         product([self.rows.tiles, self.columns.tiles, self.sides.batches])
     }
 
+    /// The steps of a side's operand that stay in shared memory.
+    pub fn staying_steps(&self, side: usize) -> i64 {
+        if self.stays == Some(side) { self.sides.steps.1 } else { 0 }
+    }
+
+    fn staying_bytes(&self) -> i64 {
+        self.stays.map_or(0, |side| {
+            self.sides.steps.1.saturating_mul([self.rows, self.columns][side].stage_bytes()).min(1 << 30)
+        })
+    }
+
     pub fn stage_bytes(&self) -> i64 {
-        self.rows.stage_bytes() + self.columns.stage_bytes()
+        let sides = [self.rows, self.columns].into_iter().enumerate();
+        sides.filter(|(side, _)| self.stays != Some(*side)).map(|(_, side)| side.stage_bytes()).sum()
     }
 
     pub fn patch_bytes(&self) -> i64 {
@@ -207,7 +220,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn shared_bytes(&self) -> i64 {
-        let rings = self.stages * self.stage_bytes() + self.patches * self.patch_bytes();
+        let rings = self.stages * self.stage_bytes() + self.patches * self.patch_bytes() + self.staying_bytes();
         if self.is_wgmma() { rings + self.staging_bytes() + BARRIER_BYTES } else { rings.max(self.staging_bytes()) }
     }
 

@@ -18,11 +18,11 @@ use crate::plan::{LAUNCH, Schedule, cdiv, overlapped};
 const CYCLES_PER_MICROSECOND: f64 = 1700.0;
 
 /// The bytes that the L2 cache gives a multiprocessor in a cycle: when all of them ask, and when few do.
-const L2_BYTES: (f64, f64) = (49.0, 85.0);
+const L2_BYTES: (f64, f64) = (53.0, 86.0);
 
 /// The cycles from asking for a step to having it, and from a block's start to its first multiply.
-const LATENCY: f64 = 1470.0;
-const START: f64 = 1100.0;
+const LATENCY: f64 = 1430.0;
+const START: f64 = 600.0;
 
 /// A store whose addresses are not known.
 const SCATTERED: Traffic = Traffic { instructions: 1.0 / 32.0, lines: 0.25, sectors: 0.25, partial: 0.25 };
@@ -35,16 +35,16 @@ pub fn estimate(config: &Config<'_>) -> f64 {
     let bandwidth = problem.target.bytes_per_microsecond();
 
     let operands: f64 = arrangement.operands.iter().map(|operand| operand.bytes).sum();
-    let memory = (operands + arrangement.product.other_bytes) / bandwidth;
+    let memory = 0.84 * (operands + arrangement.product.other_bytes) / bandwidth;
     let stores = stores(config);
-    let stores = per_point * (4.0 * stores.sectors + 12.0 * stores.partial);
-    let main = overlapped(&[cycles(config) / CYCLES_PER_MICROSECOND, memory, stores]);
+    let stores = per_point * (3.0 * stores.sectors + 14.0 * stores.partial);
+    let main = (cycles(config) / CYCLES_PER_MICROSECOND).hypot(memory).hypot(stores);
 
     let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(|operand| &operand.repack));
     let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
-    let finish = 0.5 + 1.5 * config.partial_bytes() as f64 / bandwidth;
+    let finish = 0.2 + 1.45 * config.partial_bytes() as f64 / bandwidth;
     let finish =
-        if config.splits > 1 { finish + per_point * (17.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
+        if config.splits > 1 { finish + per_point * (11.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
     let [by_rows, by_columns] = &sides.block_sizes;
     (LAUNCH + repacks + main + finish)
         * size_penalty(config.rows.extent, by_rows)
@@ -76,8 +76,7 @@ fn cycles(config: &Config<'_>) -> f64 {
     let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
     let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
     let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
-    let first_lap =
-        config.stages as f64 * (busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]) - step);
+    let first_lap = steps * (busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]) - step);
     starts * START
         + if config.stays.is_some() { first_lap } else { 0.0 }
         + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
@@ -97,13 +96,12 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
         Schedule::Wgmma => {
-            // A turned patch passes through the same memory three times.
+            // The packets of a turned patch pass through the same memory, in and out of the L1 cache and in again.
             let sides =
                 [config.rows, config.columns].into_iter().filter(|side| matches!(side.loader, Loader::Turned(..)));
-            let turned = sides.map(|side| 3.0 * side.patch_lines() as f64 / arrangement.taps() as f64).sum::<f64>();
-            let reads =
-                0.95 * rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
-            busiest(&[rows * columns / 32.0 * filled, reads, 230.0])
+            let turned = sides.map(|side| 8.0 * side.patch_lines() as f64 / arrangement.taps() as f64).sum::<f64>();
+            let reads = rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
+            busiest(&[rows * columns / 32.0 * filled, reads, 245.0])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {
@@ -111,7 +109,7 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             overlapped(&[rows * columns / 21.0 * filled, reads]) * if alone { 1.4 } else { 1.0 }
         }
         _ => {
-            let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 150.0 };
+            let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 140.0 };
             let reads = 1.0 + 0.8 / bands + 6.0 / columns;
             rows * columns * arrangement.product.depth() as f64 * filled / rate * reads * if alone { 1.3 } else { 1.0 }
         }
@@ -128,22 +126,22 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let patch = side.patch_bytes() as f64 * filled / taps;
     // The TMA is slow to fill a line that the tensor has only part of.
     let lines = if operand.transposed { side.chunks.tiled().next() } else { steps.tiled().next() };
-    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| 6.0 / run.count() as f64);
+    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| 4.0 / run.count() as f64);
     let used = config.sides.arrangement.used_depth() as f64;
     match &side.loader {
-        Loader::Halo(..) => (0.8 * patch, 10.0),
-        Loader::Box(_) => (bytes, 28.0 * chunks + extent * line),
-        Loader::Window(_) => (bytes, 40.0 * chunks + 1.1 * extent * line),
+        Loader::Halo(..) => (patch, 10.0),
+        Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
+        Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
         Loader::Turned(..) => {
             let bursts = config.turning(side).map_or(0, |turning| cdiv(turning.blocks, turning.batch));
-            (patch, 1200.0 * bursts as f64 / taps + patch * if config.lean { 0.04 } else { 0.1 })
+            (patch, 1380.0 * bursts as f64 / taps + patch * if config.lean { 0.055 } else { 0.1 })
         }
         Loader::Gather(_) => {
             let Traffic { instructions, lines, sectors, partial } = side.traffic;
-            let each = 8.0 * instructions + 0.45 * lines + 0.3 * sectors;
-            (bytes * (1.0 + 0.44 * partial * depth), 40.0 + extent * used * each * if config.lean { 0.85 } else { 1.0 })
+            let each = 8.0 * instructions + 0.26 * lines + 0.1 * sectors;
+            (bytes * (1.0 + 0.77 * partial * depth), 50.0 + extent * used * each * if config.lean { 0.97 } else { 1.0 })
         }
-        Loader::Computed => (bytes, 1400.0 + 0.6 * extent * depth),
+        Loader::Computed => (bytes, 600.0 + 0.9 * extent * depth),
     }
 }
 
@@ -159,13 +157,13 @@ fn stores(config: &Config<'_>) -> Traffic {
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
     let own = match config.exit {
-        Exit::Direct => 40.0,
-        Exit::Split => 6.0,
-        Exit::Staged { .. } => 1.5,
-        Exit::Woven(weave) => 8.0 + 2500.0 / weave.strand_bytes() as f64,
+        Exit::Direct => 10.0,
+        Exit::Split => 4.5,
+        Exit::Staged { .. } => 1.2,
+        Exit::Woven(weave) => 6.0 + 1500.0 / weave.strand_bytes() as f64,
     };
     let traffic = stores(config);
-    let each = own + 110.0 * traffic.instructions + 770.0 * traffic.lines;
+    let each = own + 900.0 * traffic.instructions + 65.0 * traffic.lines;
     let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
-    2000.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.76 + 0.24 * groups)
+    800.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
 }

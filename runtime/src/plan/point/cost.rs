@@ -83,7 +83,7 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     let repacks = Repack::cost(problem, shape.repacks.iter().filter(|_| layout.repacked).map(|(_, repack)| repack));
     let finish = if layout.splits > 1 { 1.8 } else { 0.0 };
     let block = layout.points.size() * layout.threads / layout.team;
-    (LAUNCH + 0.8 + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
+    (LAUNCH + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
 }
 
 impl Phase {
