@@ -61,9 +61,11 @@ pub fn after_fork() {
     std::mem::forget(rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
 }
 
+type Statistics = (u64, u64, u64, u64, BTreeMap<&'static str, u64>, BTreeMap<String, u64>);
+
 /// The fields of the package's `Statistics`.
 #[pyfunction]
-pub fn statistics() -> (u64, u64, u64, u64, BTreeMap<&'static str, u64>, BTreeMap<String, u64>) {
+pub fn statistics() -> Statistics {
     let gk::Statistics { compiles, cache_hits, tunings, failures, launches, labels, .. } = gk::statistics();
     let launches = launches.into_iter().map(|(schedule, count)| (schedule.name(), count)).collect();
     (compiles, cache_hits, tunings, failures, launches, labels)

@@ -337,6 +337,13 @@ impl<'a> Problem<'a> {
         site.strided.as_ref().map_or(self.bound.views[site.view.0].as_ref().map_or(0.0, whole), |s| s.bytes(self))
     }
 
+    /// The most scratch memory that copies of operands may take: twice the size of the grid's tensors.
+    pub fn room_for_copies(&self) -> i64 {
+        let layouts = self.bound.views.iter().flatten().map(|view| &view.layout);
+        let bytes = layouts.map(|layout| product(layout.shape.iter().copied().chain([2 * layout.dtype.size() as i64])));
+        bytes.fold(0, i64::saturating_add)
+    }
+
     /// For each block that has a `by`, its coordinates and the sizes that it may have.
     pub fn block_sizes(&self) -> Vec<(Vec<Slot>, Vec<i64>)> {
         let (bound, sm) = (self.bound, self.target.sm);

@@ -90,7 +90,25 @@ fn default_plans() {
         text
     };
     let text: String = calls(&specs).par_iter().map(describe).collect();
-    if env::var_os("GK_LAYERS").is_some() { print!("{text}") } else { insta::assert_snapshot!(text) }
+    if env::var_os("GK_LAYERS").is_some() {
+        return print!("{text}");
+    }
+    insta::with_settings!({ snapshot_path => "../../plans", prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!("h100", text);
+    });
+}
+
+#[test]
+fn scratch_memory_is_at_most_twice_the_tensors_unless_a_sum_is_split() {
+    let specs = Specs::load();
+    calls(&specs).par_iter().for_each(|call| {
+        for (launch, plans) in call.prepared.launches().iter().zip(call.plans(&Target::H100, None)) {
+            let tensors: usize = launch.binding.layouts.iter().flatten().map(|layout| layout.byte_count()).sum();
+            for plan in plans.iter().filter(|plan| !plan.label.contains("split")) {
+                assert!(plan.scratch_bytes <= 2 * tensors, "{}: {}", call.name, plan.label);
+            }
+        }
+    });
 }
 
 /// What is wrong with a plan's kernels.

@@ -88,7 +88,7 @@ fn five_hundred_lengths_cost_few_compiles_and_no_memory() {
                 launch(&executable, &stream).unwrap();
             }
             let (compiles, tunings) = (statistics().compiles - before.compiles, statistics().tunings - before.tunings);
-            assert!(compiles <= 30 && (3..=12).contains(&tunings), "{compiles} compiles, {tunings} tunings");
+            assert!(compiles <= 30 && (2..=12).contains(&tunings), "{compiles} compiles, {tunings} tunings");
             assert_eq!(fake().allocated, 0);
         }
     });

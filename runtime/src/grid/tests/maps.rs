@@ -92,7 +92,7 @@ fn pooling_is_narrow_until_an_index_or_offset_is_not() {
     let pool = |input| Launch::new(&op, &[input, Int(3), Int(2), Int(1)]);
     let ordinary = pool(floats(&[32, 64, 112, 112]));
     assert!(ordinary.analysis().narrow);
-    assert_eq!(ordinary.access("input").condition, Condition::Inside);
+    assert_eq!(ordinary.access("input").condition, Condition::Always);
     assert!(!pool(floats(&[2700, 64, 112, 112])).analysis().narrow);
     assert!(!pool(strided(DType::F32, &[1, 1, 47_000, 47_000], &[0; 4])).analysis().narrow);
 }

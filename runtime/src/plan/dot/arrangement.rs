@@ -62,6 +62,10 @@ impl<'p> Arrangement<'p> {
                 let moved = repack.at(before.bytes());
                 (second.memory, second.repack) = (Some(moved.to.clone()), Some(moved));
             }
+            let copies = [first, &second].into_iter().flat_map(|operand| &operand.repack).map(Repack::bytes);
+            if copies.sum::<i64>() > problem.room_for_copies() {
+                continue;
+            }
             for steps in step_tilings(problem, product, [first, &second]) {
                 let [firsts, seconds] =
                     [first, &second].map(|operand| operand.cuts(problem, product, schedule, &steps));

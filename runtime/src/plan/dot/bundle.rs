@@ -109,10 +109,6 @@ fn diagonal<'a>(
     let Operand { memory, copy, .. } = &mut product.operands[1 - side];
     let sides = [(summed, wide_sum), (outer, wide_outer)];
     let repack = Repack::diagonal(&problem, memory.as_ref()?, (batch, bundle.number, size), sides)?;
-    // Scratch memory is meant to stay near the size of the tensors themselves.
-    if repack.bytes() as f64 > output.bytes(&problem).max(1e6) {
-        return None;
-    }
     (*memory, *copy) = (Some(repack.to.clone()), Some(repack));
     (product.store, product.bundle) = (Some((site, bundle.restate(&output, outer, wide_outer))), Some(bundle));
     Some((problem, product))

@@ -169,7 +169,8 @@ fn repacks(problem: &Problem<'_>, slot: Slot, bytes: f64) -> Vec<(usize, Repack)
     let (mut repacks, mut start) = (Vec::new(), 0);
     for (id, site) in problem.live_sites().filter(|(_, site)| !site.is_store && problem.bytes(site) * 8.0 < bytes) {
         let memory = site.strided.as_ref().filter(|&memory| (2..i64::MAX).contains(&distance(Some(memory), slot)));
-        if let Some(repack) = memory.and_then(|memory| Repack::new(problem, memory, slot)) {
+        let repack = memory.and_then(|memory| Repack::new(problem, memory, slot));
+        if let Some(repack) = repack.filter(|repack| start + repack.bytes() <= problem.room_for_copies()) {
             let size = repack.bytes();
             repacks.push((id, repack.at(start)));
             start += size;
