@@ -44,10 +44,10 @@ struct Patched : Base {
 // One TMA copy for each patch.
 template <class T, class Outer, class Steps, class P, class Copy>
 struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
-  GK_FN void load_patch(u32 to, u32 barrier, const Point&, const typename Steps::Cursor& step, u32) const {
+  GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32) const {
     if (!ptx::elect()) return;
     ptx::barrier_expect(barrier, Outer::CHUNKS * P::LINES * LINE_BYTES);
-    this->copy(to, P::CHUNK_BYTES, barrier, step);
+    this->copy(to, P::CHUNK_BYTES, barrier, tile, step);
   }
 };
 

@@ -38,26 +38,34 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
 
   GK_FN void start(const Point& tile, u32) {
 #pragma unroll
-    for (int i = 0; i < Outer::CHUNKS; i++) Outer::place(chunks[i] = tile, i * Outer::CHUNK);
+    for (int i = 0; i < Outer::CHUNKS; i++) {
+      Point p = tile;
+      Outer::place(p, i * Outer::CHUNK);
+      // Slot by slot, since whole points would be copied to local memory.
+#pragma unroll
+      for (int slot = 0; slot < GK_SLOTS; slot++) chunks[i][slot] = p.at[slot];
+    }
   }
 
   template <class Grid>
-  GK_FN void load(u32 to, u32 barrier, const Point&, const typename Steps::Cursor& step, u32) const {
-    copy(to, Outer::CHUNK * LINE_BYTES, barrier, step);
+  GK_FN void load(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32) const {
+    copy(to, Outer::CHUNK * LINE_BYTES, barrier, tile, step);
   }
 
  protected:
-  GK_FN void copy(u32 to, u32 apart, u32 barrier, const typename Steps::Cursor& step) const {
+  GK_FN void copy(u32 to, u32 apart, u32 barrier, const Point& tile, const typename Steps::Cursor& step) const {
 #pragma unroll
     for (int i = 0; i < Outer::CHUNKS; i++) {
-      Point p = chunks[i];
+      Point p = tile;
+#pragma unroll
+      for (int slot = 0; slot < GK_SLOTS; slot++) p.at[slot] = chunks[i][slot];
       Steps::place(p, step, 0);
       Copy::load(to + i * apart, barrier, p);
     }
   }
 
  private:
-  Point chunks[Outer::CHUNKS];
+  Index chunks[Outer::CHUNKS][GK_SLOTS];
 };
 
 // Writes a staged panel as one box.

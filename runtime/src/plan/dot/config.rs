@@ -144,6 +144,12 @@ impl<'a> Config<'a> {
             && (!self.gathers() || loading + SPARE_REGISTERS <= loader)
     }
 
+    /// Whether a multiplying thread has so few registers to spare that it may spill some.
+    pub fn is_cramped(&self) -> bool {
+        let registers = self.shared_registers().map_or(self.even_registers(), |(_, group)| group);
+        self.total_registers() + SPARE_REGISTERS + 8 > registers
+    }
+
     fn total_registers(&self) -> i64 {
         self.crew.bands * self.columns.extent / 2 * self.sides.arrangement.product.dtype.acc().size() as i64 / 4
     }

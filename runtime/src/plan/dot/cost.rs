@@ -46,7 +46,7 @@ pub fn estimate(config: &Config<'_>) -> f64 {
     let finish =
         if config.splits > 1 { finish + per_point * (11.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
     let [by_rows, by_columns] = &sides.block_sizes;
-    (LAUNCH + repacks + main + finish)
+    (LAUNCH + repacks + main * if config.is_cramped() { 1.04 } else { 1.0 } + finish)
         * size_penalty(config.rows.extent, by_rows)
         * size_penalty(config.columns.extent, by_columns)
 }

@@ -35,7 +35,7 @@ pub struct Turn {
 #[derive(Clone, Copy)]
 pub struct Turning {
     pub threads: i64,
-    /// The blocks of each thread, how many of them it holds at once, and the registers that those take.
+    /// The blocks of each thread, how many of them it holds at once, and the registers that it needs for them.
     pub blocks: i64,
     pub batch: i64,
     pub registers: i64,
@@ -146,7 +146,7 @@ impl Turn {
     pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> Turning {
         let blocks = cdiv(8 * lines / self.width, threads);
         let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
-        Turning { threads, blocks, batch, registers: batch * self.block_registers() }
+        Turning { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
     }
 
     fn block_registers(&self) -> i64 {
