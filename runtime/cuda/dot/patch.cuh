@@ -51,7 +51,66 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
   }
 };
 
-// For memory that runs along the patch's rows rather than along the sum. A thread reads a packet of WIDTH points for
+// For 16-bit memory that runs along the patch's one row rather than along the sum. The TMA copies it in squares of 64
+// elements, whose slot X is their place in the patch, and three warps flip the first USED lines' worth of them in
+// place.
+template <class T, class Outer, class Steps, class P, int USED, int X, class Copy>
+struct Flipped : Patched<Operand<T, Outer, false>, P> {
+  static constexpr bool FLIPS = true;
+
+  static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
+
+  GK_FN void start(const Point&, u32) {}
+
+  GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32) const {
+    if (!ptx::elect()) return;
+    ptx::barrier_expect(barrier, Outer::CHUNKS * SQUARES * SQUARE_BYTES);
+#pragma unroll
+    for (int i = 0; i < Outer::CHUNKS * SQUARES; i++) {
+      Point p = tile;
+      Outer::place(p, i / SQUARES * Outer::CHUNK);
+      Steps::place(p, step, 0);
+      p.at[X] = i % SQUARES * 64;
+      Copy::load(to + i * SQUARE_BYTES, barrier, p);
+    }
+  }
+
+  // For the second to fourth warps of a group.
+  static GK_FN void flip(u32 patch, u32 thread) {
+#pragma unroll 1
+    for (u32 i = ptx::uniform(thread / 32) - 1; i < Outer::CHUNKS * SQUARES; i += 3) {
+      if (USED % 64 == 0 || i % SQUARES + 1 < SQUARES)
+        flip_square<4>(patch + i * SQUARE_BYTES, thread % 32);
+      else
+        flip_square<USED % 64 / 16>(patch + i * SQUARE_BYTES, thread % 32);
+    }
+  }
+
+ private:
+  static constexpr int SQUARES = P::LINES / 64, SQUARE_BYTES = 64 * LINE_BYTES;
+
+  // Swaps pieces of 16 by 16 across the diagonal, until the first 16 * COUNT lines are right.
+  template <int COUNT>
+  static GK_FN void flip_square(u32 square, u32 lane) {
+    const u32 first = lane / 8 % 2, second = lane / 16;
+    const u32 from = ptx::afresh(square + swizzled(8 * first + lane % 8, 16 * second));
+    const u32 to = ptx::afresh(square + swizzled(8 * second + lane % 8, 16 * first));
+    const auto at = [](u32 corner, int down, int across)
+                        GK_INLINED { return (corner ^ 32 * across) + 16 * down * LINE_BYTES; };
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+#pragma unroll
+      for (int j = i; j < 4; j++) {
+        u32 below[4], above[4];
+        ptx::load_matrices<true>(below, at(from, j, i));
+        if (j > i && j < COUNT) ptx::load_matrices<true>(above, at(from, i, j));
+        ptx::store_matrices<false>(at(to, i, j), below);
+        if (j > i && j < COUNT) ptx::store_matrices<false>(at(to, j, i), above);
+      }
+  }
+};
+
+// For other memory that runs along the patch's rows. A thread reads a packet of WIDTH points for
 // each summed element of a 16-byte unit, and turns that block over in its registers, BATCH blocks at a time.
 // The last THREADS of the loading threads do this. The slots X and Y hold a packet's place in the patch.
 template <class T, class Outer, class Steps, class P, int WIDTH, int THREADS, int BATCH, int X, int Y, class Source>

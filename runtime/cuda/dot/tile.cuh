@@ -82,8 +82,10 @@ struct Operand {
   static constexpr int TMA_BYTES = 0;
   static constexpr bool COPIES = false, WRITES = false;
 
-  // For a loader of patches: their size, and how many threads fill them unless the TMA does.
+  // For a loader of patches: their size, how many threads fill them unless the TMA does, and whether threads then
+  // flip them.
   static constexpr int PATCH_BYTES = 0, TURNERS = 0;
+  static constexpr bool FLIPS = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));

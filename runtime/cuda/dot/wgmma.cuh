@@ -58,7 +58,7 @@ class WgmmaSchedule {
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
-  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS;
+  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS, FLIPS = Left::FLIPS || Right::FLIPS;
   static constexpr int TURNERS = Left::TURNERS + Right::TURNERS;
   using Windowed = If<(Left::PATCH_BYTES > 0), Left, Right>;
 
@@ -66,6 +66,9 @@ class WgmmaSchedule {
   Ring<Plan::STAGES, STAGE_BYTES> stages;
   Ring<Plan::PATCHES, PATCH_BYTES> patches;
   u32 staying, staging, turns;
+
+  // The barrier for a patch that is ready to be flipped.
+  GK_FN u32 landed(u32 slot) const { return turns + 16 + 8 * slot; }
 
   // Where a step of each operand lies.
   GK_FN u32 left_at(Index step) const { return Plan::LEFT_STAYS ? staying + step * Left::BYTES : stages.buffer(); }
@@ -77,7 +80,7 @@ class WgmmaSchedule {
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
     const bool fills_stages = leads || COPIES || WRITES, fills_patches = TURNERS == 128 || leads == (TURNERS == 0);
-    if (!fills_stages && !fills_patches) return;
+    if (!fills_stages && !fills_patches && !FLIPS) return;
     Left left;
     Right right;
     for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
@@ -89,9 +92,17 @@ class WgmmaSchedule {
 #pragma unroll 1
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
         if constexpr (PATCH_BYTES > 0) {
-          if (fills_patches && Windowed::Shape::starts(tile.step)) {
-            patches.wait_until_emptied();
-            windowed(left, right).load_patch(patches.buffer(), patches.filled(), tile.point, tile.step, thread);
+          if (Windowed::Shape::starts(tile.step)) {
+            const u32 patch = patches.buffer(), barrier = FLIPS ? landed(patches.slot) : patches.filled();
+            if (fills_patches) {
+              patches.wait_until_emptied();
+              windowed(left, right).load_patch(patch, barrier, tile.point, tile.step, thread);
+            } else if constexpr (FLIPS) {
+              ptx::barrier_wait(barrier, patches.lap);
+              Windowed::flip(patch, thread);
+              ptx::fence_async();
+              ptx::barrier_arrive(patches.filled());
+            }
             patches.advance();
           }
         }
@@ -237,7 +248,8 @@ class WgmmaSchedule {
     if (ptx::thread() == 0) {
       constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (COPIES + WRITES), WARPS);
-      patches.init(TURNERS > 0 ? TURNERS : 1, WARPS);
+      patches.init(FLIPS ? 96 : max(TURNERS, 1), WARPS);
+      for (int i = 0; i < FLIPS * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(turns, 4);
       ptx::barrier_init(turns + 8, 4);
       ptx::fence_async();

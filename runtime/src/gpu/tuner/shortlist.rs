@@ -8,7 +8,7 @@ use crate::gpu::family::Standing;
 use crate::plan::Plan;
 
 /// The most new kernels that fast tuning compiles: for a launch that stands alone, and for a family's second member.
-const NEW_KERNELS: (usize, usize) = (10, 5);
+const NEW_KERNELS: (usize, usize) = (14, 5);
 /// The most loaded plans, and the most others, that are timed in a varying family.
 const VARYING_PLANS: (usize, usize) = (4, 2);
 /// A launch whose estimate is fewer microseconds than this is mostly latency, which no other plan would save.
@@ -54,7 +54,7 @@ impl Field<'_> {
     }
 
     fn few(&self, new_kernels: usize) -> Vec<usize> {
-        let most = if self.cores >= 4 { 8 } else { 4 };
+        let most = (2 * self.cores).clamp(4, 12);
         self.affordable(self.within(2.5, 3.0), new_kernels, true).take(most).collect()
     }
 
@@ -139,8 +139,8 @@ mod tests {
     fn fast_takes_a_few_of_the_promising_and_full_takes_all() {
         assert_eq!(shortlist(Tuning::Fast, &Standing::Alone, &[20.0, 30.0, 90.0], &[], &[], 1), [0, 1]);
         assert_eq!(shortlist(Tuning::Full, &Standing::Alone, &[20.0, 30.0, 90.0], &[], &[], 1), [0, 1, 2]);
-        let count = |standing, own| shortlist(Tuning::Fast, standing, &[20.0; 12], &[], &[], own).len();
-        assert_eq!([count(&Standing::Alone, 1), count(&Standing::Alone, 2), count(&Standing::Second, 1)], [8, 4, 4]);
+        let count = |standing, own| shortlist(Tuning::Fast, standing, &[20.0; 16], &[], &[], own).len();
+        assert_eq!([count(&Standing::Alone, 1), count(&Standing::Alone, 2), count(&Standing::Second, 1)], [12, 6, 4]);
     }
 
     #[test]

@@ -164,7 +164,7 @@ impl<'a> Config<'a> {
 
     /// The registers that each thread can have. A multiprocessor's four quarters each hold whole warps.
     fn even_registers(&self) -> i64 {
-        let loading_warps = if self.gathers() { 4 } else { 1 };
+        let loading_warps = if self.gathers() || self.flips() { 4 } else { 1 };
         let warps = 4 * self.crew.groups + if self.is_wgmma() { loading_warps } else { 0 };
         (512 / cdiv(warps * self.crew.resident, 4) / 8 * 8).min(255)
     }
@@ -172,7 +172,13 @@ impl<'a> Config<'a> {
     /// The registers of a loading and of a multiplying thread, if the second needs more than an even share.
     pub fn shared_registers(&self) -> Option<(i64, i64)> {
         let tight = self.total_registers() + 2 * SPARE_REGISTERS > self.even_registers();
-        let loader = if self.gathers() { round_up(self.loader_registers() + 40, 8).max(72) } else { 40 };
+        let loader = if self.gathers() {
+            round_up(self.loader_registers() + 40, 8).max(72)
+        } else if self.flips() {
+            56
+        } else {
+            40
+        };
         let group = (self.even_registers() * (self.crew.groups + 1) - loader) / self.crew.groups / 8 * 8;
         (self.is_wgmma() && self.crew.resident == 1 && tight && group > self.even_registers())
             .then_some((loader, group))
@@ -187,12 +193,16 @@ impl<'a> Config<'a> {
         self.rows.loader.copy().is_none() || self.columns.loader.copy().is_none()
     }
 
+    fn flips(&self) -> bool {
+        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::Flipped(..)))
+    }
+
     pub fn loading_threads(&self) -> i64 {
         if self.is_wgmma() { 128 } else { 128 * self.crew.groups }
     }
 
     pub fn threads(&self) -> i64 {
-        let loaders = if self.gathers() || self.shared_registers().is_some() { 128 } else { 32 };
+        let loaders = if self.gathers() || self.flips() || self.shared_registers().is_some() { 128 } else { 32 };
         128 * self.crew.groups + if self.is_wgmma() { loaders } else { 0 }
     }
 
@@ -271,8 +281,13 @@ impl<'a> Config<'a> {
 
     /// How far two configurations agree in the ways that matter most, for [`crate::plan::variety::varied`].
     pub fn likeness(&self, other: &Self) -> f64 {
-        let same =
-            [std::ptr::eq(self.sides, other.sides), self.crew == other.crew, self.splits > 1 && other.splits > 1];
-        0.015 * same.into_iter().map(f64::from).sum::<f64>()
+        let loader = |config: &Self| [config.columns, config.rows][config.lighter()].loader.name();
+        let same = [
+            std::ptr::eq(self.sides, other.sides),
+            loader(self) == loader(other),
+            self.crew == other.crew,
+            self.splits > 1 && other.splits > 1,
+        ];
+        0.012 * same.into_iter().map(f64::from).sum::<f64>()
     }
 }

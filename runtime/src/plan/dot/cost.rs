@@ -37,7 +37,8 @@ pub fn estimate(config: &Config<'_>) -> f64 {
     let operands: f64 = arrangement.operands.iter().map(|operand| operand.bytes).sum();
     let memory = 0.84 * (operands + arrangement.product.other_bytes) / bandwidth;
     let stores = stores(config);
-    let stores = per_point * (3.0 * stores.sectors + 14.0 * stores.partial);
+    let patched_lines = if stores.partial > 0.0 { stores.lines } else { 0.0 };
+    let stores = per_point * (3.0 * stores.sectors + 12.0 * stores.partial + 15.0 * patched_lines);
     let main = (cycles(config) / CYCLES_PER_MICROSECOND).hypot(memory).hypot(stores);
 
     let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(|operand| &operand.repack));
@@ -76,10 +77,9 @@ fn cycles(config: &Config<'_>) -> f64 {
     let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
     let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
     let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
-    let first_lap = steps * (busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]) - step);
-    starts * START
-        + if config.stays.is_some() { first_lap } else { 0.0 }
-        + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+    let first_step = busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]);
+    let first_tile = if config.stays.is_some() { steps * (first_step - step) } else { 0.0 };
+    starts * START + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
 }
 
 /// The time of a step whose parts overlap well.
@@ -96,10 +96,13 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
         Schedule::Wgmma => {
-            // The packets of a turned patch pass through the same memory, in and out of the L1 cache and in again.
-            let sides =
-                [config.rows, config.columns].into_iter().filter(|side| matches!(side.loader, Loader::Turned(..)));
-            let turned = sides.map(|side| 8.0 * side.patch_lines() as f64 / arrangement.taps() as f64).sum::<f64>();
+            // A patch that is flipped or turned passes through the same memory again.
+            let again = |side: &Side| match &side.loader {
+                Loader::Flipped(patch, flip) => 2.5 * (side.patch_lines() / patch.lines() * flip.used) as f64,
+                Loader::Turned(..) => 8.0 * side.patch_lines() as f64,
+                _ => 0.0,
+            };
+            let turned = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
             let reads = rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
             busiest(&[rows * columns / 32.0 * filled, reads, 245.0])
         }
@@ -130,6 +133,7 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let used = config.sides.arrangement.used_depth() as f64;
     match &side.loader {
         Loader::Halo(..) => (patch, 10.0),
+        Loader::Flipped(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
         Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
         Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
         Loader::Turned(..) => {

@@ -1,7 +1,7 @@
 //! Chooses how an operand reaches shared memory, from its access map.
 
 use super::arrangement::Arranged;
-use super::patch::{Patch, Turn};
+use super::patch::{Flip, Patch, Turn};
 use super::tma::{Copy, Edge, Refusal};
 use crate::plan::Schedule;
 use crate::plan::problem::Problem;
@@ -15,6 +15,8 @@ pub enum Loader {
     Box(Copy),
     /// One im2col copy for each chunk and step.
     Window(Copy),
+    /// A patch that the TMA copies along its row, and threads flip in shared memory.
+    Flipped(Patch, Flip),
     /// A patch that threads read along its rows, and turn over in their registers.
     Turned(Patch, Turn),
     /// Asynchronous copies of packets of this many elements.
@@ -63,8 +65,11 @@ impl Loader {
             let memory = operand.memory.as_ref().ok_or("the operand is not a plain load with affine subscripts")?;
             let runs = &chunks.0[..operand.chunk_runs()];
             match (name, &edges[..]) {
-                ("halo" | "turned", _) if operand.transposed => Err("the operand is read across the sum"),
+                ("halo" | "flipped" | "turned", _) if operand.transposed => Err("the operand is read across the sum"),
                 ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
+                ("flipped", _) => {
+                    Patch::flipped(problem, memory, runs, steps).map(|(patch, flip)| Self::Flipped(patch, flip))
+                }
                 ("turned", _) => {
                     Patch::turned(problem, memory, runs, steps).map(|(patch, turn)| Self::Turned(patch, turn))
                 }
@@ -77,7 +82,7 @@ impl Loader {
                 _ => Err("the rows do not form one run"),
             }
         };
-        ["halo", "box", "window", "turned"].into_iter().map(move |name| (name, attempt(name)))
+        ["halo", "box", "window", "flipped", "turned"].into_iter().map(move |name| (name, attempt(name)))
     }
 
     /// Orders loaders from slowest to fastest.
@@ -85,7 +90,7 @@ impl Loader {
         match self {
             Self::Computed | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
-            Self::Halo(..) | Self::Turned(..) => 2,
+            Self::Halo(..) | Self::Flipped(..) | Self::Turned(..) => 2,
         }
     }
 
@@ -94,6 +99,7 @@ impl Loader {
             Self::Halo(..) => "halo",
             Self::Box(_) => "box",
             Self::Window(_) => "window",
+            Self::Flipped(..) => "flipped",
             Self::Turned(..) => "turned",
             Self::Gather(_) => "gather",
             Self::Computed => "computed",
@@ -102,14 +108,16 @@ impl Loader {
 
     pub fn copy(&self) -> Option<&Copy> {
         match self {
-            Self::Halo(_, copy) | Self::Box(copy) | Self::Window(copy) => Some(copy),
+            Self::Halo(_, copy) | Self::Flipped(_, Flip { copy, .. }) | Self::Box(copy) | Self::Window(copy) => {
+                Some(copy)
+            }
             Self::Turned(..) | Self::Gather(_) | Self::Computed => None,
         }
     }
 
     pub fn patch(&self) -> Option<&Patch> {
         match self {
-            Self::Halo(patch, _) | Self::Turned(patch, _) => Some(patch),
+            Self::Halo(patch, _) | Self::Flipped(patch, _) | Self::Turned(patch, _) => Some(patch),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Patches: the memory that a chunk of rows reads under all the taps of a window. See `dot/patch.cuh`.
 
-use super::tma::{Copy, Cut, Edge, LONGEST_BOX, Refusal, take_edge, take_edges};
+use super::tma::{Copy, Cut, Edge, LONGEST_BOX, Refusal, check_edges, take_edge, take_edges};
 use crate::plan::code::{Code, cpp};
 use crate::plan::linear::{Linear, Slot};
 use crate::plan::problem::Problem;
@@ -8,7 +8,7 @@ use crate::plan::strided::Strided;
 use crate::plan::tiling::{Run, Tiling};
 use crate::plan::{alignment, cdiv, product, round_up};
 
-/// The spare slots that hold a place in a turned patch.
+/// The spare slots that hold a place in a patch.
 const PLACE: [usize; 2] = [6, 7];
 
 #[derive(Clone)]
@@ -29,6 +29,14 @@ pub struct Turn {
     pub memory: Strided,
     /// The elements in a packet.
     pub width: i64,
+}
+
+/// A copy of squares, to be flipped into a patch.
+#[derive(Clone)]
+pub struct Flip {
+    pub copy: Copy,
+    /// The lines of the patch that are read.
+    pub used: i64,
 }
 
 /// The work of turning a patch.
@@ -60,6 +68,31 @@ impl Patch {
         let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;
         cuts.insert(0, line);
         Ok((patch, Copy::of_box(memory, cuts)?))
+    }
+
+    /// The patch of a chunk with this one run, as TMA copies of squares that threads then flip.
+    pub fn flipped(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Flip), Refusal> {
+        let ([run], Some(summed), 2) = (runs, steps.tiled().next(), memory.element_bytes()) else {
+            return Err("the rows are not one run of a 16-bit type");
+        };
+        let (mut memory, taps) = (memory.split(problem, false), taps(steps));
+        let edges = [Edge::open(run), Edge::clipped(summed)];
+        let mut cuts = vec![take_edge(&mut memory, edges[0])?, take_edge(&mut memory, edges[1])?];
+        if taps.iter().any(|&slot| cuts[1].dim.index.has(slot)) {
+            return Err(ASTRAY);
+        }
+        let mut patch = Self::widen(problem, &memory, &mut cuts[..1], &taps, memory.widest())?;
+        check_edges(&memory, &edges, &cuts)?;
+        let used = round_up(patch.across, 16);
+        (patch.across, cuts[0].length) = (round_up(used, 64), 64);
+        cuts[0].dim.index.terms.push((problem.spare_slot(PLACE[0]), 1));
+        memory.name.push_str(" flipped");
+        Ok((patch, Flip { copy: Copy::of_box(memory, cuts)?, used }))
     }
 
     /// The patch of a chunk with these runs, for memory that is contiguous along the first.
@@ -138,6 +171,13 @@ impl Patch {
     /// As a `gk::Patch`, for the side that the plan calls `outer`.
     pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
         cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.down)
+    }
+}
+
+impl Flip {
+    /// The last arguments of a `gk::Flipped`, whose tensor map has this number.
+    pub fn code(&self, problem: &Problem<'_>, map: usize) -> [Code; 3] {
+        [self.used.into(), problem.spare_slot(PLACE[0]).into(), self.copy.code(map)]
     }
 }
 

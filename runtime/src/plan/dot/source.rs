@@ -135,6 +135,9 @@ impl Config<'_> {
             (Loader::Halo(patch, copy), _) => {
                 cpp!("Halo", "T", outer, "Steps", patch.code(outer, &arrangement.steps), copy.code(map))
             }
+            (Loader::Flipped(patch, flip), _) => {
+                cpp!("Flipped", "T", outer, "Steps", patch.code(outer, &arrangement.steps); flip.code(self.problem(), map))
+            }
             (Loader::Turned(patch, turn), _) => {
                 let patch = patch.code(outer, &arrangement.steps);
                 cpp!("Turned", "T", outer, "Steps", patch; self.turning(side).into_iter().flat_map(|turning| turn.code(self.problem(), turning)))

@@ -187,6 +187,11 @@ impl Cut {
 
 pub fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Refusal> {
     let cuts: Vec<_> = edges.iter().map(|&edge| take_edge(memory, edge)).collect::<Result<_, _>>()?;
+    check_edges(memory, edges, &cuts).map(|()| cuts)
+}
+
+/// Whether the cuts of these edges can be those of one copy.
+pub fn check_edges(memory: &Strided, edges: &[Edge<'_>], cuts: &[Cut]) -> Result<(), Refusal> {
     let shared = |(i, edge): (usize, &Edge<'_>)| {
         cuts.iter().enumerate().any(|(j, cut)| i != j && edge.run.axes.iter().any(|axis| cut.dim.index.has(axis.slot)))
     };
@@ -197,7 +202,7 @@ pub fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, 
     if start.terms.iter().map(|term| term.1).chain([start.constant]).any(|n| n % memory.widest() != 0) {
         return Err("the tile's lines do not start at multiples of 16 bytes");
     }
-    Ok(cuts)
+    Ok(())
 }
 
 /// Removes from `memory` the one dimension that a run moves along.
