@@ -141,6 +141,14 @@ EDGES = [
     pool((1, 1, 300, 300), kernel_size=2),
     case("flip", Operand((9,), values="wide"), dims=[0], dtype="int64"),
     case("outer", Operand((9,), values="wide"), (7,), dtype="int64"),
+    # Small groups share a tile, but one's infinities must not reach another.
+    *(
+        conv(Operand((4, 128, 28, 28), "channels_last", values), (128, 8, 3, 3), groups=16, padding=1, dtype="float16")
+        for values in ("normal", "special")
+    ),
+    case("conv1d", (2, 64, 2048), (64, 64, 7), (64,), padding=9, dilation=3, dtype="bfloat16"),
+    transposed((2, 64, 1000), (64, 32, 10), (32,), stride=5, padding=1, dtype="float16"),
+    transposed((2, 32, 6004), (32, 32, 4), (32,), stride=2, padding=1),
 ]
 
 REFUSALS = [
