@@ -144,7 +144,8 @@ def test_a_schedule_can_be_forced(schedule):
 def test_convolutions_use_tf32_exactly_when_cudnn_may():
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs sm_80")
-    x, w = layer(dtype=torch.float32)
+    # On a small layer an exact kernel can be the fastest.
+    x, w = layer(128, 64, torch.float32)
     exact = F.conv2d(x.double(), w.double())
     for allowed in (False, True, False):
         torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = allowed, not allowed

@@ -11,10 +11,11 @@ struct Strands {
   using Pitch = P;
   static constexpr int phases = PHASES;
 
-  // Moves from the start of a strand to a column after it, but no farther than the `last` strand.
-  static GK_FN void move(Point& p, u32 column, u32 last) {
+  // Moves from the start of a strand to a cell of LANES columns after it, which stays whole within `strands`.
+  template <int LANES>
+  static GK_FN void move(Point& p, u32 column, u32 strands) {
     if constexpr (PHASES > 1) p.at[PHASE] = column % PHASES;
-    p.at[STRAND] += min(column / PHASES, last);
+    p.at[STRAND] += min(column / PHASES, strands - (PHASES > 1 ? 1 : LANES));
   }
 };
 
@@ -76,7 +77,7 @@ struct Woven : Unstaged {
       panel.run(corner, group.thread, totals.pair(band + i, column / 8, 0),
                 [&](Point& p, u32 row, u32 column) GK_INLINED {
                   Plan::Rows::place(p, group.row + 64 * (band + i) + row);
-                  Columns::move(p, column, cloth.strands - 1);
+                  Columns::template move<LANES>(p, column, cloth.strands);
                   return Plan::Bundle::separate(p);
                 });
       // The panel before this one must have been read.
