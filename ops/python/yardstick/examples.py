@@ -40,8 +40,8 @@ def renamed_conv2d() -> Any:
     text = re.sub(r"^\s*(///|use ).*\n", "", text, flags=re.MULTILINE)
     text, stores = re.subn(r"(output\[.*?\] =) (.*);", r"\1 max(\2, 0);", text)
     assert stores == 1
-    kept = "op fn let require grid block dot in else like float int min max group_size window_count".split()
-    text = re.sub(r"\b[A-Za-z]\w*", lambda word: word[0] if word[0] in kept else f"my_{word[0]}", text)
+    kept = "op fn let require grid block dot in else like float int min max group_size window_count"
+    text = re.sub(r"\b[A-Za-z]\w*", lambda word: word[0] if word[0] in kept.split() else f"my_{word[0]}", text)
     return gk.compile(f'use "window.gk";\n{text}').my_conv2d
 
 

@@ -3,7 +3,7 @@
     python models.py [--exhaustive] [--json FILE] [--part I/N] [MODEL...]
     python models.py [--exhaustive] --training
 
-The first form times each distinct convolution of torchvision's models, forwards, at batch 32, in f16 and in each layout.
+The first form times each distinct convolution of torchvision's models, forwards, at batch 32, f16, in each layout.
 The second times a ResNet-50 training step, replayed as a CUDA graph, with and without `gk.enable(strict=True)`.
 """
 
