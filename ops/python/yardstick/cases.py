@@ -149,6 +149,12 @@ EDGES = [
     case("conv1d", (2, 64, 2048), (64, 64, 7), (64,), padding=9, dilation=3, dtype="bfloat16"),
     transposed((2, 64, 1000), (64, 32, 10), (32,), stride=5, padding=1, dtype="float16"),
     transposed((2, 32, 6004), (32, 32, 4), (32,), stride=2, padding=1),
+    # Fewer output channels than a tile has columns.
+    *(
+        conv(Operand((4, 64, 32, 32), layout), (k, 64, 3, 3), (k,), padding=1, dtype="float16")
+        for layout in ("dense", "channels_last")
+        for k in (4, 6)
+    ),
 ]
 
 REFUSALS = [

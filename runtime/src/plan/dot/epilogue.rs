@@ -121,10 +121,11 @@ impl Config<'_> {
     fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
         let (memory, cache) = (output.memory, self.cache(vec![self.kept(output)]));
         let (Weave { phases, width, bands, .. }, run) = (weave, self.columns.first_run());
-        let strand = run.axes.get(usize::from(phases > 1)).map_or(run.first(), |axis| axis.slot);
         let address = memory.address();
-        let strands =
-            cpp!("Strands", phases, run.first(), strand, Code::size("pitch of strands", address.coefficient(strand)));
+        // If the phases are all the columns, there is one strand, and no pitch to shift the panel's others by.
+        let strand = run.axes.get(usize::from(phases > 1)).map(|axis| axis.slot);
+        let pitch = strand.map_or(Code::known(0), |slot| Code::size("pitch of strands", address.coefficient(slot)));
+        let strands = cpp!("Strands", phases, run.first(), strand.unwrap_or(run.first()), pitch);
         cpp!(
             "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, strands, weave.is_paired(memory),
             memory.buffer, address.code(&format!("{} address", memory.name)); memory.guard_codes()

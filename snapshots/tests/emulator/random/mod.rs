@@ -1,5 +1,5 @@
 //! Random well-typed specs give the same results on the CPU device and as CUDA, with and without their bounds checks.
-//! So do random calls of the shipped ops.
+//! So do random calls of the shipped ops and the examples.
 //!
 //! `GK_RANDOM_SEEDS`, such as `100..200`, picks the specs and calls. With `-- --nocapture` each run is listed.
 
