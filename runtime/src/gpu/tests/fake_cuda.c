@@ -1,6 +1,7 @@
 // Stands in for both the CUDA driver and NVRTC. It runs no kernel, but holds its callers to the driver's rules about
 // contexts and graph capture. A "cubin" is its source, in which these words have effects:
 //   micros=N  takes N microseconds     #error  does not compile     refused  does not launch     faults  kills the card
+//   again=N   takes N more if it follows itself
 // FAKE_VERSION and FAKE_CARDS in the environment set the driver's version and its number of cards.
 
 #include <stdint.h>
@@ -14,9 +15,10 @@ enum { OUT_OF_RESOURCES = 701, CAPTURE_UNSUPPORTED = 900, RELAXED = 2 };
 typedef struct {
   int card, capturing;
   double clock;
+  const void* last;
 } Stream;
 typedef struct {
-  int card, micros, refused, faults, shared_limit;
+  int card, micros, again, refused, faults, shared_limit;
 } Module;
 typedef struct {
   size_t bytes;
@@ -218,9 +220,10 @@ int cuMemsetD2D32Async(uint32_t* to, size_t pitch, uint32_t value, size_t width,
 int cuModuleLoadData(Module** module, const char* image) {
   IN_CONTEXT;
   UNSAFE_IN_CAPTURE;
-  const char* micros = strstr(image, "micros=");
+  const char *micros = strstr(image, "micros="), *again = strstr(image, "again=");
   *module = malloc(sizeof(Module));
-  **module = (Module){card(), micros ? atoi(micros + 7) : 10, !!strstr(image, "refused"), !!strstr(image, "faults")};
+  **module = (Module){card(), micros ? atoi(micros + 7) : 10, again ? atoi(again + 6) : 0,
+                      !!strstr(image, "refused"), !!strstr(image, "faults")};
   (*module)->shared_limit = 48 << 10;
   fake.modules++;
   return 0;
@@ -259,7 +262,8 @@ int cuLaunchKernelEx(Config* config, Module* function, void** parameters, void**
     if (a->id == 6) fake.overlaps = a->value[0];
   }
   memcpy(fake.args, parameters[0], sizeof fake.args);
-  stream->clock += function->micros;
+  stream->clock += function->micros + (stream->last == function ? function->again : 0);
+  stream->last = function;
   fake.launches++;
   return 0;
 }

@@ -27,6 +27,15 @@ fn each_level_finds_what_it_looks_for() {
 }
 
 #[test]
+fn a_plan_that_is_fast_only_by_itself_loses() {
+    isolated("", || {
+        let stream = Stream::new(0).unwrap();
+        let both = executable(&stream, plans(&["micros=28 again=4", "micros=29"]), Tuning::Fast);
+        assert_eq!(launch(&both, &stream).unwrap(), "micros=29");
+    });
+}
+
+#[test]
 fn plans_that_fail_are_skipped_and_counted() {
     isolated("", || {
         let stream = Stream::new(0).unwrap();

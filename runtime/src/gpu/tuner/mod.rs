@@ -14,7 +14,7 @@ use cudarc::driver::sys::CUresult;
 
 use self::build::{Built, build, cores};
 use self::shortlist::Field;
-use self::stopwatch::{Stopwatch, evictor};
+use self::stopwatch::{RUN, Stopwatch, evictor};
 use super::card::Card;
 use super::digest::Digest;
 use super::family::Standing;
@@ -158,6 +158,7 @@ impl Search {
         statistics::TUNINGS.raise();
         for ((plan, _), time) in entrants.iter().zip(&times) {
             let Plan { label, cost, .. } = &self.launch.plans[*plan];
+            let time = time / RUN as f64;
             report!(INFO, "tune", "{subject}: #{plan} {label}: estimated {cost:.1} us, measured {time:.1} us");
         }
         let (timed, plans, ms) = (times.len(), self.launch.plans.len(), start.elapsed().as_millis());

@@ -1,4 +1,4 @@
-//! Times launches on the card, with a cold L2 cache.
+//! Times short runs of launches on the card, from a cold L2 cache.
 
 use std::sync::{Arc, MutexGuard};
 
@@ -12,6 +12,10 @@ use crate::plan::{Fragment, Kernel, Target};
 
 /// The evictions that start a round. They put the host far enough ahead that the card never waits for it.
 const HEAD_START: usize = 4;
+
+/// The launches in a run. The second shows what a stream of calls would pay: it starts while the first is ending, and
+/// finds the cache full of results that are still to be written. More would mostly read their inputs from the cache.
+pub(super) const RUN: usize = 2;
 
 /// The kernel that empties the cache, and its source.
 pub(super) fn evictor(target: &Target) -> (Kernel, Source) {
@@ -73,7 +77,7 @@ impl<'a> Stopwatch<'a> {
         self.stream.synchronize()
     }
 
-    /// Runs each plan once, and gives the microseconds that it took.
+    /// Gives the microseconds that a [`RUN`] of each plan takes.
     ///
     /// # Safety
     /// As [`Self::warm_up`].
@@ -90,7 +94,7 @@ impl<'a> Stopwatch<'a> {
             evict()?;
             let start = mark()?;
             // SAFETY: the caller vouches for this.
-            unsafe { plan.launch(self.stream, self.operands)? };
+            (0..RUN).try_for_each(|_| unsafe { plan.launch(self.stream, self.operands) })?;
             spans.push((start, mark()?));
         }
         self.stream.synchronize()?;

@@ -1,6 +1,6 @@
 //! Estimates the time of a dot's kernels from whichever unit of a multiprocessor is busiest.
 //!
-//! The numbers were fitted to the tuner's times for the benchmark's layers on an H100, so they include a launch and a
+//! The numbers were fitted to single launches of the benchmark's layers on an H100, so they include a launch and a
 //! cold cache. `GK_LOG=info` prints each estimate beside its time.
 
 use gk_ir::DType;
