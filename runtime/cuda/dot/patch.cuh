@@ -79,17 +79,18 @@ struct Flipped : Patched<Operand<T, Outer, false>, P> {
   static GK_FN void flip(u32 patch, u32 thread) {
 #pragma unroll 1
     for (u32 i = ptx::uniform(thread / 32) - 1; i < Outer::CHUNKS * SQUARES; i += 3) {
-      if (USED % 64 == 0 || i % SQUARES + 1 < SQUARES)
+      if (LAST == 4 || i % SQUARES + 1 < SQUARES)
         flip_square<4>(patch + i * SQUARE_BYTES, thread % 32);
       else
-        flip_square<USED % 64 / 16>(patch + i * SQUARE_BYTES, thread % 32);
+        flip_square<LAST>(patch + i * SQUARE_BYTES, thread % 32);
     }
   }
 
  private:
-  static constexpr int SQUARES = P::LINES / 64, SQUARE_BYTES = 64 * LINE_BYTES;
+  static constexpr int SQUARES = P::LINES / 64, SQUARE_BYTES = 64 * LINE_BYTES, LAST = (USED - 1) % 64 / 16 + 1;
 
-  // Swaps pieces of 16 by 16 across the diagonal, until the first 16 * COUNT lines are right.
+  // Swaps pieces of 16 by 16 across the diagonal, until the first 16 * COUNT lines are right. A read waits long behind
+  // the multiplies', so eight are made at once. A piece and its mirror image have the same `i ^ j`, and so one batch.
   template <int COUNT>
   static GK_FN void flip_square(u32 square, u32 lane) {
     const u32 first = lane / 8 % 2, second = lane / 16;
@@ -97,16 +98,21 @@ struct Flipped : Patched<Operand<T, Outer, false>, P> {
     const u32 to = ptx::afresh(square + swizzled(8 * second + lane % 8, 16 * first));
     const auto at = [](u32 corner, int down, int across)
                         GK_INLINED { return (corner ^ 32 * across) + 16 * down * LINE_BYTES; };
+    constexpr int BATCH = COUNT <= 2 ? 4 : 2;
 #pragma unroll
-    for (int i = 0; i < COUNT; i++)
+    for (int batch = 0; batch < 4; batch += BATCH) {
+      u32 pieces[BATCH * COUNT][4];
 #pragma unroll
-      for (int j = i; j < 4; j++) {
-        u32 below[4], above[4];
-        ptx::load_matrices<true>(below, at(from, j, i));
-        if (j > i && j < COUNT) ptx::load_matrices<true>(above, at(from, i, j));
-        ptx::store_matrices<false>(at(to, i, j), below);
-        if (j > i && j < COUNT) ptx::store_matrices<false>(at(to, j, i), above);
+      for (int n = 0; n < BATCH * COUNT; n++) {
+        const int i = n % COUNT, j = i ^ (batch + n / COUNT);
+        ptx::load_matrices<true>(pieces[n], at(from, j, i));
       }
+#pragma unroll
+      for (int n = 0; n < BATCH * COUNT; n++) {
+        const int i = n % COUNT, j = i ^ (batch + n / COUNT);
+        ptx::store_matrices<false>(at(to, i, j), pieces[n]);
+      }
+    }
   }
 };
 

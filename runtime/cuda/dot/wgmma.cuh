@@ -4,6 +4,7 @@
 // Beside the constants of every dot, a plan has:
 //   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
 //   PATCHES       the patches that shared memory holds
+//   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
@@ -194,6 +195,11 @@ class WgmmaSchedule {
         tile.advance();
         held_patch = Windowed::Shape::starts(tile.step) ? patches.emptied() : 0;
         if (held_patch) patches.advance();
+        if (Plan::DRAINS && held_patch && step + 1 < tile.steps) {
+          ptx::wgmma_wait<0>();
+          release();
+          held_stage = held_patch = 0;
+        }
       }
     }
     if (TAKE_TURNS && signals) ptx::barrier_arrive(turns + 8 * (group.index ^ 1));

@@ -116,11 +116,19 @@ impl<'a> Config<'a> {
         }
         let (room, stage, patch) = (room - self.staying_bytes(), self.stage_bytes(), self.patch_bytes());
         if patch > 0 {
-            self.patches = ((room - 6 * stage) / patch).clamp(2, 4);
+            // The fewer steps a patch lasts, the more the patches need the room.
+            let stages = self.sides.arrangement.taps().saturating_mul(2).clamp(4, 6);
+            self.patches = ((room - stages * stage) / patch).clamp(2, 4);
         }
         let (room, most) = (room - self.patches * patch, if wgmma { MOST_STAGES } else { 4 });
         self.stages = room.checked_div(stage).map_or(most, |stages| stages.min(most));
         (self.stages >= if wgmma { 3 } else { 2 } && self.staging_bytes() <= share).then_some(self)
+    }
+
+    /// Whether to let the multiplies run dry after each patch, so that its place is free sooner. With two places,
+    /// one patch at a time would be on its way, and a few taps end before it arrives.
+    pub fn drains(&self) -> bool {
+        self.patches == 2 && self.sides.arrangement.taps() <= 4
     }
 
     /// How a side's patches are turned, if they are.

@@ -97,6 +97,7 @@ impl Config<'_> {
             let (loader, group) = self.shared_registers().unwrap_or_default();
             plan.using("Patches", arrangement.steps.tiled().next().map_or(Code::known(1), |run| run.count_code()))
                 .constant("PATCHES", self.patches)
+                .constant("DRAINS", self.drains())
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
                 .constant("TAKE_TURNS", self.crew.turns)
