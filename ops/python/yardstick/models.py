@@ -30,6 +30,8 @@ def layers(model: str) -> list[Conv2d]:
     found: dict[Conv2d, None] = {}
 
     def note(conv: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+        if any(len(set(pair)) > 1 for pair in (conv.kernel_size, conv.stride, conv.padding, conv.dilation)):
+            raise ValueError(f"{model} has {conv}, but only square windows can be timed")
         window = (conv.kernel_size[0], conv.stride[0], int(conv.padding[0]), conv.dilation[0])
         shape = (BATCH, conv.in_channels, inputs[0].shape[-1], conv.out_channels)
         found[Conv2d(*shape, *window, conv.groups, conv.bias is not None)] = None
