@@ -97,6 +97,8 @@ def train_one_rank(rank, rendezvous, batch, expected):
             model(batch.chunk(2)[rank]).square().mean().backward()
         assert routing.taken == {"conv2d": 2, "max_pool2d": 1}
         assert_close([p.grad for p in model.parameters()], expected)
+    # The model must not be the group's last owner: it would hold the GIL while waiting for a thread that needs it.
+    del model
     dist.destroy_process_group()
 
 
