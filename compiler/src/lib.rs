@@ -19,7 +19,7 @@ mod shipped;
 
 use std::path::{Path, PathBuf};
 
-pub use gk_dsl::{Diagnostics, Disk, Loader};
+pub use gk_dsl::{Diagnostic, Diagnostics, Disk, Loader};
 use gk_ir::{GridId, Op};
 use launcher::Launchers;
 use proc_macro2::TokenStream;
@@ -33,6 +33,8 @@ pub struct Compiled {
     pub ops: Vec<CompiledOp>,
     /// The files that were given or read, but for those of the loader's library.
     pub files: Vec<PathBuf>,
+    /// The places where a spec may not mean what its author thinks.
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// What the runtime needs of an op.
@@ -61,7 +63,7 @@ impl From<gk_dsl::Module> for Compiled {
             let cuda = (0..op.grids.len()).map(|grid| cuda::emit(&op, GridId(grid))).collect();
             CompiledOp { op, cuda }
         };
-        Self { ops: module.ops.into_iter().map(lower).collect(), files: module.files }
+        Self { ops: module.ops.into_iter().map(lower).collect(), files: module.files, warnings: module.warnings }
     }
 }
 

@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use crate::limits;
 use crate::source::{Source, Span};
 
-/// One mistake in a spec. `Display` shows it with an excerpt and a hint.
+/// One mistake in a spec, or a warning about it. `Display` shows it with an excerpt and a hint.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diagnostic {
@@ -99,7 +99,7 @@ impl Error {
         }
     }
 
-    fn render(self, sources: &[Source]) -> Diagnostic {
+    fn render(self, level: Level<'static>, sources: &[Source]) -> Diagnostic {
         let mut files = vec![self.span.file];
         for (span, _) in &self.notes {
             if !files.contains(&span.file) {
@@ -115,7 +115,7 @@ impl Error {
                 .annotations((file == self.span.file).then_some(primary))
                 .annotations(notes.map(|(span, label)| AnnotationKind::Context.span(span.range()).label(label)))
         });
-        let report = Group::with_title(Level::ERROR.primary_title(&self.message)).elements(snippets);
+        let report = Group::with_title(level.primary_title(&self.message)).elements(snippets);
         let rendered = Renderer::plain().render(&[report]);
         let source = &sources[self.span.file.0];
         let position = Some((source.line(self.span.start), source.column(self.span.start)));
@@ -161,7 +161,13 @@ impl Errors {
             return Ok(());
         }
         self.0.sort_by_key(|error| error.span);
-        Err(Diagnostics(self.0.into_iter().map(|error| error.render(sources)).collect()))
+        Err(Diagnostics(self.0.into_iter().map(|error| error.render(Level::ERROR, sources)).collect()))
+    }
+
+    /// The same, for doubts that do not stop a spec from compiling.
+    pub fn into_warnings(mut self, sources: &[Source]) -> Vec<Diagnostic> {
+        self.0.sort_by_key(|warning| warning.span);
+        self.0.into_iter().map(|warning| warning.render(Level::WARNING, sources)).collect()
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Module {
     pub ops: Vec<gk_ir::Op>,
     /// The files that were given or read. Those of the loader's library are not among them.
     pub files: Vec<PathBuf>,
+    /// The places where a spec may not mean what its author thinks.
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
@@ -52,6 +54,5 @@ pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<
 }
 
 fn compile_texts(specs: &[(&Path, &str)], loader: &dyn Loader) -> Result<Module, Diagnostics> {
-    let program = program::Program::load(specs, loader)?;
-    Ok(Module { ops: check::module(&program)?, files: program.paths() })
+    check::module(&program::Program::load(specs, loader)?)
 }

@@ -52,6 +52,13 @@ impl Source {
         self.line_starts.partition_point(|&start| start <= offset)
     }
 
+    /// The bytes of a line, less its indentation.
+    pub fn line_range(&self, line: usize) -> Range<usize> {
+        let start = self.line_starts[line - 1];
+        let text = self.text[start..].lines().next().unwrap_or_default();
+        start + text.len() - text.trim_start().len()..start + text.len()
+    }
+
     /// The column of a byte, counted in characters from 1.
     pub fn column(&self, offset: usize) -> usize {
         self.text[self.line_starts[self.line(offset) - 1]..offset].chars().count() + 1

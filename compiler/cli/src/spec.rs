@@ -8,10 +8,12 @@ use gk_compiler::{Compiled, Disk, Loader};
 /// Compiles a file or, if there is none at `path`, the shipped spec of that name.
 pub fn compile(path: &Path) -> Result<Compiled> {
     let loader = Disk::with_library(gk_ops::SOURCES);
-    Ok(match path.to_str().and_then(|name| loader.library(name)).filter(|_| !path.exists()) {
+    let compiled = match path.to_str().and_then(|name| loader.library(name)).filter(|_| !path.exists()) {
         Some(text) => gk_compiler::compile_text(path, text, &Library(loader))?,
         None => gk_compiler::compile_files(&[path], &loader)?,
-    })
+    };
+    compiled.warnings.iter().for_each(|warning| eprintln!("{warning}\n"));
+    Ok(compiled)
 }
 
 /// The shipped specs alone, so that a file in the current folder cannot stand in for one that they use.

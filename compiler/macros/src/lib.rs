@@ -42,7 +42,10 @@ pub fn snapshot_tests(input: proc_macro::TokenStream) -> proc_macro::TokenStream
 }
 
 fn expand(input: TokenStream) -> syn::Result<TokenStream> {
-    compile(input).map(|(compiled, sources)| compiled.expansion(sources))
+    let (compiled, sources) = compile(input)?;
+    // A macro cannot raise a warning on stable Rust, but cargo shows what it prints.
+    compiled.warnings.iter().for_each(|warning| eprintln!("{warning}\n"));
+    Ok(compiled.expansion(sources))
 }
 
 fn expand_tests(input: TokenStream) -> syn::Result<TokenStream> {

@@ -119,6 +119,16 @@ impl Expr {
         }
     }
 
+    /// As [`Self::children`], to change them.
+    pub fn children_mut(&mut self) -> Vec<&mut Expr> {
+        match &mut self.kind {
+            ExprKind::Unary(_, a) | ExprKind::Cast(a) | ExprKind::Load(_, Some(a)) => vec![a],
+            ExprKind::Binary(_, a, b) => vec![a, b],
+            ExprKind::Select(a, b, c) => vec![a, b, c],
+            _ => Vec::new(),
+        }
+    }
+
     /// Calls `visit` on this expression and on all those inside it.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
         visit(self);

@@ -129,6 +129,14 @@ impl Term {
             Self::Dot(left, right) => vec![left, right],
         }
     }
+
+    /// As [`Self::exprs`], to change them.
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Sum(term) | Self::Max(term) | Self::Min(term) => vec![term],
+            Self::Dot(left, right) => vec![left, right],
+        }
+    }
 }
 
 impl Stmt {
@@ -154,6 +162,14 @@ impl Stmt {
         }
     }
 
+    /// As [`Self::coords`], to change them.
+    pub fn coords_mut(&mut self) -> &mut [Coord] {
+        match self {
+            Self::For(_, coords, _) | Self::Grid(_, coords, _) | Self::Reduce(_, _, Reduction { coords, .. }) => coords,
+            _ => &mut [],
+        }
+    }
+
     /// The expressions directly in this statement, extents included and subscripts not.
     pub fn exprs(&self) -> Vec<&Expr> {
         let extents = self.coords().iter().filter_map(|coord| coord.extent.as_ref());
@@ -164,15 +180,46 @@ impl Stmt {
         }
     }
 
+    /// As [`Self::exprs`], to change them.
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        fn extents(coords: &mut [Coord]) -> impl Iterator<Item = &mut Expr> {
+            coords.iter_mut().filter_map(|coord| coord.extent.as_mut())
+        }
+        match self {
+            Self::Let(_, _, e) | Self::Assign(_, _, e) | Self::Store(_, _, e) | Self::If(_, e, ..) => vec![e],
+            Self::For(_, coords, _) | Self::Grid(_, coords, _) => extents(coords).collect(),
+            Self::Reduce(_, _, Reduction { coords, term, .. }) => extents(coords).chain(term.exprs_mut()).collect(),
+        }
+    }
+
+    /// The blocks of statements directly in this one.
+    pub fn blocks(&self) -> Vec<&Vec<Stmt>> {
+        match self {
+            Self::If(_, _, then, otherwise) => vec![then, otherwise],
+            Self::For(_, _, body) | Self::Grid(_, _, body) | Self::Reduce(_, _, Reduction { body, .. }) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// As [`Self::blocks`], to change them.
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
+        match self {
+            Self::If(_, _, then, otherwise) => vec![then, otherwise],
+            Self::For(_, _, body) | Self::Grid(_, _, body) | Self::Reduce(_, _, Reduction { body, .. }) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
     /// Calls `visit` on this statement and on all those inside it, in the order written.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt)) {
         visit(self);
-        let (first, second): (&[Stmt], &[Stmt]) = match self {
-            Self::If(_, _, then, otherwise) => (then, otherwise),
-            Self::For(_, _, body) | Self::Grid(_, _, body) | Self::Reduce(_, _, Reduction { body, .. }) => (body, &[]),
-            _ => (&[], &[]),
-        };
-        first.iter().chain(second).for_each(|stmt| stmt.walk(visit));
+        self.blocks().into_iter().flatten().for_each(|stmt| stmt.walk(visit));
+    }
+
+    /// As [`Self::walk`], to change them.
+    pub fn walk_mut(&mut self, visit: &mut impl FnMut(&mut Stmt)) {
+        visit(self);
+        self.blocks_mut().into_iter().flatten().for_each(|stmt| stmt.walk_mut(visit));
     }
 }
 

@@ -29,6 +29,9 @@ pub struct Op {
     pub params: Vec<Param>,
     /// Its results, in order.
     pub outputs: Vec<TensorId>,
+    /// The size that is written `N?`: a batch that Python callers may leave out. It is the first size of the first
+    /// parameter, of every output and of any other input that has it.
+    pub batch: Option<VarId>,
     /// What a call does once the parameters are bound.
     pub steps: Vec<Step>,
     /// The grids that the steps launch.

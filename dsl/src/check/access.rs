@@ -99,11 +99,11 @@ impl Checker<'_> {
         let (mut subscripts, outside) = (subscripts?, outside.transpose()?);
         let load = |id, outside: Option<Expr>| Expr { kind: ExprKind::Load(id, outside.map(Box::new)), ty: ty.clone() };
         let outside = match outside {
-            Some(outside) if !outside.is_plain() => outside,
+            Some(outside) if !outside.is_plain() || !self.is_element(&outside.value) => outside,
             plain => return Ok(load(self.record(view, subscripts, index.span), plain.map(|outside| outside.value))),
         };
 
-        // The `else` value needs statements, so the test that picks it has to be spelled out.
+        // The `else` value needs statements or a wider type, so the test that picks it has to be spelled out.
         let mut tests = Vec::new();
         for (subscript, dim) in subscripts.iter_mut().zip(self.op.tensors[view.id.0].dims.clone()) {
             if let Dim::Size(size) = dim {
@@ -130,6 +130,7 @@ impl Checker<'_> {
             (Kind::Float, Kind::Float) if !self.converts(&scalar, &ty) => self.round_to(scalar.expr, elem),
             _ => self.convert(scalar, &ty, value.span)?,
         };
+        self.check_literals_fit(&stored, value.span)?;
         let (at, id) = (self.location(span), self.record(view, subscripts, span));
         self.stmts.push(Stmt::Store(at, id, stored));
         Ok(())

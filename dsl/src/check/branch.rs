@@ -116,6 +116,7 @@ impl Checker<'_> {
             return Ok(select(condition, then.value, otherwise.value, ty));
         }
         let (at, result) = (self.location(span), self.new_var("chosen", ty.clone(), true));
+        self.choices.insert(result);
         let [then, otherwise] = [then, otherwise].map(|mut side| {
             side.stmts.push(Stmt::Assign(at, result, side.value));
             side.stmts

@@ -1,6 +1,6 @@
 //! Conversions: the implicit ones, and `as`.
 
-use gk_ir::{DType, Elem, Expr, ExprKind, Type};
+use gk_ir::{Binary, DType, Elem, Expr, ExprKind, Type, Unary};
 
 use super::types::{Kind, ScalarType};
 use super::value::{Scalar, Value};
@@ -55,12 +55,19 @@ impl Checker<'_> {
         if scalar.adaptive { self.adapt(scalar.expr, ty) } else { self.widen(scalar.expr, ty) }
     }
 
-    /// Retypes adaptive arithmetic down to its leaves, so that an f32 grid does none of it in f64.
+    /// Gives adaptive arithmetic a type. A float is computed in f64 and rounded once, but for the steps at its top that
+    /// would be slow in f64 and lose nothing without it.
     fn adapt(&self, expr: Expr, ty: &Type) -> Expr {
         let adapt = |inner: Box<Expr>| Box::new(self.adapt(*inner, ty));
+        let is_narrow_float = self.kind(ty) == Kind::Float && *ty != Type::FLOAT;
         let kind = match expr.kind {
             _ if expr.ty == *ty => return expr,
             ExprKind::Int(_) | ExprKind::Float(_) => expr.kind,
+            ExprKind::Unary(..) | ExprKind::Binary(..) | ExprKind::Select(..)
+                if is_narrow_float && (magnifies_error(&expr) || self.is_uniform(&expr)) =>
+            {
+                return self.widen(self.adapt(expr, &Type::FLOAT), ty);
+            }
             ExprKind::Unary(operator, a) => ExprKind::Unary(operator, adapt(a)),
             ExprKind::Binary(operator, a, b) => ExprKind::Binary(operator, adapt(a), adapt(b)),
             ExprKind::Select(condition, a, b) => ExprKind::Select(condition, adapt(a), adapt(b)),
@@ -71,7 +78,7 @@ impl Checker<'_> {
     }
 
     /// Casts to the type that values are held in, with no rounding to 16 bits.
-    fn widen(&self, expr: Expr, ty: &Type) -> Expr {
+    pub fn widen(&self, expr: Expr, ty: &Type) -> Expr {
         match ty {
             _ if self.type_of(&expr) == *ty => expr,
             Type::Value(elem) => cast(expr, Type::Value(self.acc(elem))),
@@ -144,9 +151,31 @@ impl Checker<'_> {
         Ok(match target {
             ScalarType::Int => Scalar::typed(self.widen(expr, &Type::Index)),
             ScalarType::Float => Scalar { expr: cast(expr, Type::FLOAT), adaptive: true },
-            ScalarType::Elem(elem) => Scalar::typed(self.round_to(expr, &elem)),
+            ScalarType::Elem(elem) => Scalar::typed(self.wrapped(self.round_to(expr, &elem))),
         })
     }
+
+    /// Marks the place where an integer wraps to its type, though it has that type already.
+    pub fn wrapped(&self, expr: Expr) -> Expr {
+        match &expr.ty {
+            Type::Value(elem) if self.can_wrap(&expr.ty) && !matches!(expr.kind, ExprKind::Cast(_)) => {
+                let ty = Type::Value(self.acc(elem));
+                cast(expr, ty)
+            }
+            _ => expr,
+        }
+    }
+}
+
+/// Whether an operation can turn its operands' rounding errors into a much larger one, as `1 - b` does.
+fn magnifies_error(expr: &Expr) -> bool {
+    use {Binary::*, Unary::*};
+    !matches!(
+        expr.kind,
+        ExprKind::Unary(Neg | Abs | Sqrt | Rsqrt, _)
+            | ExprKind::Binary(Mul | Div | Min | Max, ..)
+            | ExprKind::Select(..)
+    )
 }
 
 fn cast(expr: Expr, ty: Type) -> Expr {

@@ -17,6 +17,8 @@ use crate::syntax::{self, Binder, Block, Range, Reducer};
 impl Checker<'_> {
     pub fn grid(&mut self, axes: &[syntax::Axis], body: &Block, head: Span) -> Checked<()> {
         self.require_effects(head, "a grid")?;
+        let mistakes = self.mistakes.get();
+        self.first_local = VarId(self.op.vars.len());
         let sizes = all(axes.iter().map(|axis| self.block_size(axis)));
         let (coords, body, ()) = self.over(axes.iter().map(|axis| &axis.range), None, |checker| checker.block(body));
         let Accesses { views, list: accesses, spans, stores, .. } = std::mem::take(&mut self.accesses);
@@ -31,6 +33,10 @@ impl Checker<'_> {
         });
         let at = self.location(head);
         let mut grid = Grid { at, axes: axes.collect(), tunes, captures: Vec::new(), views, accesses, body };
+        if self.mistakes.get() == mistakes {
+            self.make_integers_exact(&mut grid);
+            self.hoist_floats(&mut grid);
+        }
         grid.captures = captures(&grid);
         for (access, coord) in race::ignored_coordinates(&grid, &self.op.vars) {
             let name = &self.op.vars[coord.0].name;

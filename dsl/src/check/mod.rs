@@ -6,6 +6,7 @@ mod access;
 mod branch;
 mod builtin;
 mod convert;
+mod exact;
 mod expr;
 mod grad;
 mod grid;
@@ -20,6 +21,7 @@ mod statement;
 mod tensor;
 mod tune;
 mod types;
+mod uniform;
 mod value;
 
 use std::cell::{Cell, RefCell};
@@ -41,6 +43,7 @@ type Checked<T> = Result<T, Reported>;
 struct Context<'a> {
     program: &'a Program,
     errors: RefCell<Errors>,
+    warnings: RefCell<Errors>,
     nodes: Cell<usize>,
     /// By the span of its name, each `fn` that has failed, so that it is not tried again.
     broken: RefCell<BTreeMap<Span, Reported>>,
@@ -98,6 +101,10 @@ struct Checker<'a> {
     steps: Vec<Step>,
     stmts: Vec<Stmt>,
     accesses: access::Accesses,
+    /// The first variable that the grid being checked declares. Those before it are the host's.
+    first_local: VarId,
+    /// The variables that hold the value of an `if` whose sides need statements.
+    choices: BTreeSet<VarId>,
     /// The `fn`s being inlined, outermost first, each with its call.
     calls: Vec<(&'a Function, Span)>,
 
@@ -124,6 +131,7 @@ impl<'a> Checker<'a> {
             vars: Vec::new(),
             params: Vec::new(),
             outputs: Vec::new(),
+            batch: None,
             steps: Vec::new(),
             grids: Vec::new(),
             grad: None,
@@ -142,6 +150,8 @@ impl<'a> Checker<'a> {
             steps: Vec::new(),
             stmts: Vec::new(),
             accesses: access::Accesses::default(),
+            first_local: VarId(0),
+            choices: BTreeSet::new(),
             calls: Vec::new(),
             depth: 0,
             nodes: 0,
@@ -160,6 +170,10 @@ impl<'a> Checker<'a> {
 
     fn fail<T>(&self, span: Span, message: impl Into<String>, hint: impl Into<String>) -> Checked<T> {
         Err(self.report(Error::new(span, message).hint(hint)))
+    }
+
+    fn warn(&self, span: Span, message: impl Into<String>, hint: impl Into<String>) {
+        self.context.warnings.borrow_mut().report(Error::new(span, message).hint(hint));
     }
 
     fn text(&self, span: Span) -> &'a str {

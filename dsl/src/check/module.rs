@@ -6,17 +6,17 @@ use gk_ir::Op;
 
 use super::{Checker, Context};
 use crate::diagnostic::{Diagnostics, Error};
-use crate::limits;
 use crate::program::Program;
 use crate::syntax::{self, Grad, GradKind};
+use crate::{Module, limits};
 
 /// The IR of the program's own ops, and of those that their gradients need.
-pub fn module(program: &Program) -> Result<Vec<Op>, Diagnostics> {
-    let (errors, nodes, broken) = Default::default();
-    let context = Context { program, errors, nodes, broken };
+pub fn module(program: &Program) -> Result<Module, Diagnostics> {
+    let (errors, warnings, nodes, broken) = Default::default();
+    let context = Context { program, errors, warnings, nodes, broken };
     let ops = check_ops(&context);
     context.errors.take().finish(&program.sources)?;
-    Ok(ops)
+    Ok(Module { ops, files: program.paths(), warnings: context.warnings.take().into_warnings(&program.sources) })
 }
 
 fn check_ops<'a>(context: &'a Context<'a>) -> Vec<Op> {
@@ -26,6 +26,7 @@ fn check_ops<'a>(context: &'a Context<'a>) -> Vec<Op> {
         let mut checker = Checker::new(context, op);
         checker.signature();
         checker.body();
+        checker.batch();
         checkers.push(checker);
         if is_too_large(context, op) {
             return Vec::new();

@@ -1,12 +1,15 @@
 //! An op's type parameters and parameters.
 
-use gk_ir::{Class, Elem, Expr, Param, ParamKind, Role as TensorRole, Type, TypeId, TypeParam, VarId};
+use gk_ir::{
+    Class, Dim, Elem, Expr, Op, Param, ParamKind, Role as TensorRole, TensorId, Type, TypeId, TypeParam, VarId,
+};
 
 use super::scope::Role;
 use super::value::{Scalar, Value, uses_only, var};
 use super::{Checked, Checker, Formula, Place, all};
 use crate::diagnostic::Error;
 use crate::limits;
+use crate::source::Span;
 use crate::syntax::{self, Name};
 
 const CLASSES: [(&str, Class); 4] =
@@ -39,6 +42,42 @@ impl Checker<'_> {
         let (op, syntax) = (&self.op, self.syntax);
         (op.types.len(), op.params.len(), op.outputs.len())
             == (syntax.types.len(), syntax.params.len(), syntax.outputs.len())
+    }
+
+    /// Finds the size that is written `N?`, once the outputs are declared.
+    pub fn batch(&mut self) {
+        for (position, param) in self.syntax.params.iter().enumerate() {
+            if let syntax::ParamKind::Tensor { ty, optional, batch: true } = &param.kind
+                && self.has_whole_signature()
+            {
+                self.op.batch = self.batch_size(position == 0 && !optional, ty.dims[0].span).ok();
+            }
+        }
+    }
+
+    fn batch_size(&self, is_first_input: bool, span: Span) -> Checked<VarId> {
+        let Op { tensors, packs, outputs, .. } = &self.op;
+        let refuse = |why: String| {
+            let hint = "a `?` here marks a batch that callers may leave out";
+            Error::new(span, format!("this size cannot be left out, since {why}")).hint(hint)
+        };
+        let size = match tensors[0].dims.first().and_then(Dim::var) {
+            Some(size) if is_first_input && packs.is_empty() => size,
+            Some(_) if is_first_input => return Err(self.report(refuse("a pack leaves the rank open".into()))),
+            _ => return Err(self.report(refuse("it is not a name that starts the first required input".into()))),
+        };
+        for (id, tensor) in tensors.iter().enumerate() {
+            let places: Vec<_> = (0..tensor.dims.len()).filter(|&dim| tensor.dims[dim].var() == Some(size)).collect();
+            let fits = match tensor.role {
+                TensorRole::Input { .. } => places.is_empty() || places == [0],
+                _ => places == [0] || !outputs.contains(&TensorId(id)),
+            };
+            if !fits {
+                let error = refuse(format!("`{}` does not have it as its first size alone", tensor.name));
+                return Err(self.report(error.note(self.declarations[id], "declared here")));
+            }
+        }
+        Ok(size)
     }
 
     fn type_param(&mut self, name: &Name, class: &Name) -> Checked<Value> {
@@ -101,7 +140,7 @@ impl Checker<'_> {
     fn param_kind(&mut self, param: &syntax::Param) -> Checked<(ParamKind, Value)> {
         let name = &param.name;
         Ok(match &param.kind {
-            syntax::ParamKind::Tensor { ty, optional } => {
+            syntax::ParamKind::Tensor { ty, optional, .. } => {
                 let id = self.input(name, ty, *optional)?;
                 (ParamKind::Tensor(id), Value::tensor(id))
             }

@@ -104,7 +104,9 @@ impl Checker<'_> {
     fn annotated(&self, value: Value, ty: &ScalarType, mutable: bool, span: Span) -> Checked<Value> {
         let scalar = self.as_scalar(value, span)?;
         let adaptive = scalar.adaptive && !mutable && matches!(ty, ScalarType::Float);
-        Ok(Scalar { expr: self.convert(scalar, &self.held_type(ty), span)?, adaptive }.into())
+        let expr = self.convert(scalar, &self.held_type(ty), span)?;
+        self.check_literals_fit(&expr, span)?;
+        Ok(Scalar { expr: if mutable { expr } else { self.wrapped(expr) }, adaptive }.into())
     }
 
     /// Holds the value of a `let`. A variable that was made just for it, as a reduction's is, takes the name instead.
@@ -148,6 +150,7 @@ impl Checker<'_> {
         }
         let (at, expr) = (self.location(name.span), self.convert(scalar, &ty, value.span)?);
         self.limit_height(&expr, value.span)?;
+        self.check_literals_fit(&expr, value.span)?;
         self.stmts.push(Stmt::Assign(at, id, expr));
         Ok(())
     }

@@ -22,7 +22,7 @@ impl Checker<'_> {
     /// Declares the sizes and packs of the required inputs.
     pub fn declare_sizes(&mut self) {
         let dims = self.syntax.params.iter().flat_map(|param| match &param.kind {
-            ParamKind::Tensor { ty, optional: false } => &ty.dims[..],
+            ParamKind::Tensor { ty, optional: false, .. } => &ty.dims[..],
             _ => &[],
         });
         for dim in dims {
@@ -163,7 +163,7 @@ impl Checker<'_> {
     fn fill(&mut self, fill: &syntax::Expr, elem: &Elem) -> Checked<Expr> {
         let ty = self.value_type(elem);
         match self.at(Place::Formula(Formula::Fill), |checker| checker.expect(fill, &ty))? {
-            value if is_literal(&value) => Ok(value),
+            value if is_literal(&value) => self.check_literals_fit(&value, fill.span).map(|()| value),
             _ => self.fail(fill.span, "a fill value must be a literal", "store any other value in a grid"),
         }
     }

@@ -62,7 +62,9 @@ fn expectation(rules: &[Rule]) -> String {
     let mut phrases = Vec::new();
     for &rule in rules {
         let phrase = match rule {
-            operator | kw_as | or_absent | field | open_paren | open_bracket | kw_else if continues => continue,
+            operator | kw_as | or_absent | field | open_paren | open_bracket | kw_else | question if continues => {
+                continue;
+            }
             item | EOI => "`use`, `fn`, `op` or `grad`".to_owned(),
             statement => "a statement".to_owned(),
             expr | operand | guarded | optional | outside | negation => "an expression".to_owned(),

@@ -47,12 +47,15 @@ fn op(mut node: Node) -> Op {
 fn param(mut node: Node) -> Param {
     let name = node.part().name();
     let mut ty = node.part();
-    let kind = match (ty.rule, node.maybe(Rule::subscripts)) {
+    let kind = match (ty.rule, node.maybe(Rule::shape)) {
         (Rule::names, _) => ParamKind::Tuple(ty.map(Node::name).collect()),
         (Rule::axes, _) => ParamKind::Axes(ty.part().name()),
         (_, None) => ParamKind::Scalar(elem(ty)),
-        (_, Some(dims)) => {
-            ParamKind::Tensor { ty: tensor_type(elem(ty), dims), optional: node.maybe(Rule::question).is_some() }
+        (_, Some(mut shape)) => {
+            let (elem, first) = (elem(ty), shape.maybe(Rule::expr).map(expr));
+            let (span, batch) = (elem.span.to(shape.span), shape.maybe(Rule::question).is_some());
+            let ty = TensorType { span, elem, dims: first.into_iter().chain(shape.map(expr)).collect() };
+            ParamKind::Tensor { ty, optional: node.maybe(Rule::question).is_some(), batch }
         }
     };
     Param { doc: node.doc(), name, kind, default: node.next().map(expr) }

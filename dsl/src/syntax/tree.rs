@@ -49,7 +49,12 @@ pub struct Param {
 
 #[derive(Debug)]
 pub enum ParamKind {
-    Tensor { ty: TensorType, optional: bool },
+    /// With `batch`, its first size has a `?`.
+    Tensor {
+        ty: TensorType,
+        optional: bool,
+        batch: bool,
+    },
     Scalar(Elem),
     Tuple(Vec<Name>),
     Axes(Name),

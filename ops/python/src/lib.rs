@@ -17,6 +17,7 @@ mod _native {
 
     use gk::call::Program;
     use gk_compiler::{Compiled, CompiledOp, Diagnostics, Disk};
+    use pyo3::exceptions::PyUserWarning;
     use pyo3::prelude::*;
 
     use crate::error::catching;
@@ -53,10 +54,16 @@ mod _native {
         compile: impl FnOnce(&Disk) -> Result<Compiled, Diagnostics> + Send,
     ) -> PyResult<Vec<Op>> {
         let load = |CompiledOp { op, cuda, .. }| Op::new(Box::new(Box::new(Program::new(op, cuda))));
-        let all = || {
-            let compiled = compile(&Disk::with_library(gk_ops::SOURCES));
-            compiled.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?.ops.into_iter().map(load).collect()
-        };
-        catching(|| py.detach(all))
+        catching(|| {
+            let compiled = py.detach(|| compile(&Disk::with_library(gk_ops::SOURCES)));
+            let compiled = compiled.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?;
+            for warning in &compiled.warnings {
+                // The caller of `gk.load` or `gk.compile` is two frames up.
+                let text = warning.to_string();
+                let arguments = (text.trim_start_matches("warning: "), py.get_type::<PyUserWarning>(), 2);
+                py.import("warnings")?.call_method1("warn", arguments)?;
+            }
+            compiled.ops.into_iter().map(load).collect()
+        })
     }
 }

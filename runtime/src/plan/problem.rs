@@ -252,14 +252,19 @@ impl<'a> Problem<'a> {
         check(self, expr, &mut Vec::new())
     }
 
-    /// The expression that a chain of `let`s names.
+    /// The expression behind a chain of `let`s, and of casts that change nothing at these types.
     pub fn resolve<'e>(&'e self, mut expr: &'e Expr) -> &'e Expr {
-        while let ExprKind::Var(var) = expr.kind
-            && let Some(value) = self.lets.get(&var)
-        {
-            expr = value;
+        loop {
+            expr = match (&expr.kind, &expr.ty) {
+                (ExprKind::Var(var), _) if self.lets.contains_key(var) => self.lets[var],
+                (ExprKind::Cast(inner), Type::Value(to))
+                    if self.dtype(&inner.ty) == Some(to.resolve(&self.bound.types)) =>
+                {
+                    inner
+                }
+                _ => return expr,
+            };
         }
-        expr
     }
 
     /// The coordinates that an expression depends on.

@@ -70,6 +70,7 @@ fn show(tensor: &Tensor) -> gk::Result<String> {
     }
     Ok(match tensor.dtype() {
         DType::Bool | DType::U8 => list(tensor.to_bytes()?),
+        DType::I8 => list(tensor.to_vec::<i8>()?),
         DType::I32 => list(tensor.to_vec::<i32>()?),
         DType::I64 => list(tensor.to_vec::<i64>()?),
         DType::F16 => list(tensor.to_vec::<f16>()?),

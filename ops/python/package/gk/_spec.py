@@ -69,6 +69,8 @@ class Spec:
         self.tensors: list[Node] = ir["tensors"]
         self.variables: list[Node] = ir["vars"]
         self.outputs: list[int] = ir["outputs"]
+        self.batch: int | None = ir["batch"]
+        """The size that is written `N?`."""
         self.steps: list[Node] = ir["steps"]
         grad = ir["grad"] or {}
         self.grad_lines: list[Node] = grad.get("Lines", [])

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ._batch import batch_of
 from ._native import Error
 from ._op import Op
 from ._spec import Param, Spec
@@ -14,15 +15,6 @@ def takes_named_padding(spec: Spec) -> bool:
     return {"weight", "stride", "padding", "padding_end", "dilation"} <= {param.name for param in spec.params}
 
 
-def unbatched_rank(spec: Spec) -> int | None:
-    """The rank of a first argument that lacks its leading `N`, if the outputs have `N` and no other input does."""
-    inputs = [spec.dim_names(param.tensor) for param in spec.params if param.kind == "tensor"]
-    if not inputs or spec.params[0].kind != "tensor" or len(inputs[0]) < 3 or spec.packs:
-        return None
-    batched = all(dims[:1] == ["N"] for dims in (inputs[0], *map(spec.dim_names, spec.outputs)))
-    return len(inputs[0]) - 1 if batched and not any("N" in dims for dims in inputs[1:]) else None
-
-
 class Sugared:
     """Calls an op with one argument for each of its parameters, as a user may write them."""
 
@@ -30,15 +22,15 @@ class Sugared:
         self.op, self.spec = op, op.spec
         self.names = [param.name for param in op.spec.params]
         self.named_padding = takes_named_padding(op.spec)
-        self.unbatched_rank = unbatched_rank(op.spec)
+        self.batch = batch_of(op.spec)
 
     def __call__(self, *args: Any) -> Any:
         full = [self._spell_out(param, value) for param, value in zip(self.spec.params, args, strict=True)]
         if self.named_padding and isinstance(full[self.names.index("padding")], str):
             self._resolve_padding(full)
-        if not (isinstance(full[0], Tensor) and full[0].dim() == self.unbatched_rank):
+        if self.batch is None or not self.batch.is_left_out(full):
             return self.op(*full)
-        outputs = self.op(full[0].unsqueeze(0), *full[1:])
+        outputs = self.op(*self.batch.add(full))
         return tuple([output.squeeze(0) for output in outputs]) if isinstance(outputs, tuple) else outputs.squeeze(0)
 
     def _spell_out(self, param: Param, value: Any) -> Any:

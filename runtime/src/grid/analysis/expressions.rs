@@ -122,12 +122,7 @@ impl Pass<'_> {
 
     /// The result of arithmetic: `exact` if that cannot wrap, and otherwise the opaque value that `wrapped` defines.
     fn fit(&mut self, exact: Form, ty: &Type, wrapped: impl FnOnce(Form) -> Node) -> Form {
-        let limits = Interval::of(self.bound.dtype(ty));
-        let fits_under_guards =
-            || limits.contains(Prover::new(&self.atoms, &self.place, self.place.facts()).range(&exact, limits));
-        if exact.is_small()
-            && (limits.contains(self.atoms.estimate(&exact)) || *ty == Type::Index && fits_under_guards())
-        {
+        if exact.is_small() && self.is_within(&exact, Interval::of(self.bound.dtype(ty))) {
             return exact;
         }
         if *ty == Type::Index && !self.atoms.is_data(&exact) {
@@ -136,12 +131,18 @@ impl Pass<'_> {
         self.atoms.define(wrapped(exact))
     }
 
+    /// Whether a value is within some limits, everywhere or else under the guards around it.
+    fn is_within(&self, value: &Form, limits: Interval) -> bool {
+        limits.contains(self.atoms.estimate(value))
+            || limits.contains(Prover::new(&self.atoms, &self.place, self.place.facts()).range(value, limits))
+    }
+
     /// An integer or `bool` as another such type.
     fn convert(&mut self, value: Form, dtype: DType) -> Form {
         let limits = Interval::of(dtype);
         if dtype == DType::Bool {
             self.equal(&value, &Form::default()).not()
-        } else if dtype == DType::I64 || limits.contains(self.atoms.estimate(&value)) {
+        } else if dtype == DType::I64 || self.is_within(&value, limits) {
             value
         } else {
             self.atoms.define(Node::Opaque(Source::Cast, dtype, vec![value]))
