@@ -109,6 +109,14 @@ GK_FN u32 round_pair(f32 low, f32 high) {
 #endif
 }
 
+// Rounds the bits of an f32 to TF32. The tensor cores would just drop the rest, which shrinks every product.
+GK_FN u32 round_to_tf32(u32 bits) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+  return bits;
+}
+
 GK_FN f32 round_towards_zero(f64 value) { return __double2float_rz(value); }
 
 // The greater and the lesser of two values, or NaN if either is.
@@ -195,7 +203,7 @@ GK_FN void store_matrices(u32 row, const u32 (&from)[4]) {
 #endif
 }
 
-// total (16x8) += a (16 rows of 32 bytes) * b (8 columns of 32 bytes), across a warp. f32 operands count as TF32.
+// total (16x8) += a (16 rows of 32 bytes) * b (8 columns of 32 bytes), across a warp. f32 operands must be TF32.
 template <class T>
 GK_FN void mma(f32* total, const u32 (&a)[4], u32 b0, u32 b1) {
 #define GK_MMA(shape, type)                                                  \

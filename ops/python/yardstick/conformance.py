@@ -4,7 +4,8 @@
                           [--forward-only] [REGEX]
 
 REGEX picks cases by op name. Sums must be as good as accumulating in f32 (f64 for f64) and rounding
-once; flip, outer and pooling must be exact. Strided operands are surrounded by NaN.
+once, and TF32 must round its operands; flip, outer and pooling must be exact.
+Strided operands are surrounded by NaN.
 """
 
 import argparse
@@ -58,8 +59,16 @@ def values_of(operand: Operand, dtype: torch.dtype) -> Tensor:
     return values.to(dtype)
 
 
-def laid_out(operand: Operand, dtype: str, device: str | torch.device) -> Tensor:
-    values = values_of(operand, getattr(torch, operand.dtype or dtype)).to(device)
+def just_short_of_tf32(values: Tensor) -> Tensor:
+    """Each is one step of f32 nearer zero than a TF32 number, so rounding loses next to nothing and truncation most."""
+    bits = values.view(torch.int32) & ~0x1FFF
+    return torch.where(values.isfinite() & (values.abs() > 1e-30), (bits - 1).view(torch.float32), values)
+
+
+def laid_out(
+    operand: Operand, dtype: str, device: str | torch.device, adjust: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
+    values = adjust(values_of(operand, getattr(torch, operand.dtype or dtype))).to(device)
     rank, layout = values.dim(), operand.layout
     if layout == "dense" or rank == 0 or values.numel() == 0:
         return values
@@ -155,6 +164,16 @@ def memory_faults(case: Case, inputs: list[Tensor], host: list[Tensor], outputs:
         yield "a channels-last input gave another layout"
 
 
+def truncations(op: Op, case: Case, device: torch.device, native: list[Tensor], gradients: bool) -> Iterator[str]:
+    """Finds operands that reach the tensor cores without being rounded to TF32, which biases every result."""
+    inputs = [laid_out(operand, case.dtype, device, just_short_of_tf32) for operand in case.operands]
+    seed = Operand(native[0].shape, case.upstream)
+    upstream = laid_out(seed, case.dtype, device, just_short_of_tf32) if gradients else None
+    expected = expectations(case, [x.cpu() for x in inputs], upstream, native)
+    got = evaluate(op, inputs, case.options, upstream)
+    yield from differences("with operands that TF32 must round, ", got, expected, slack=2**-16)
+
+
 def faults(op: Op, case: Case, inputs: list[Tensor], gradients: bool) -> Iterator[str]:
     """Each way in which `op` fails the case. Results are numbered: outputs first, then gradients."""
     host = [x.cpu().clone() for x in inputs]
@@ -180,6 +199,7 @@ def faults(op: Op, case: Case, inputs: list[Tensor], gradients: bool) -> Iterato
         yield from differences(
             "with TF32 allowed, ", evaluate(op, inputs, case.options, upstream), expected, slack=2**-8
         )
+        yield from truncations(op, case, inputs[0].device, native, differentiable)
         torch.backends.cudnn.allow_tf32 = False
     if case.op.startswith("conv") and all(x.is_contiguous() for x in inputs):
         for x in inputs[1:]:

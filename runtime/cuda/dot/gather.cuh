@@ -4,6 +4,13 @@
 
 namespace gk {
 
+template <int WIDTH>
+GK_FN void round_in_place(u32 address) {
+  auto packet = ptx::shared<Packet<u32, WIDTH>>(address);
+  round_to_tf32(packet.words);
+  ptx::shared<Packet<u32, WIDTH>>(address) = packet;
+}
+
 // Copies packets of WIDTH elements that are neighbours in memory: along the sum, or if TRANSPOSED across it.
 // Only the first USED elements of a step are ever multiplied.
 template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, int USED, class Source>
@@ -32,6 +39,13 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
           ptx::copy_async<WIDTH * sizeof(T)>(to + this->offset(outer(thread, i), summed(thread, j)),
                                              Source::address(p, outers[i], part), Source::inside(p, outers[i], part));
     }
+  }
+
+  static GK_FN void round(u32 at, u32 thread) {
+#pragma unroll
+    for (int i = 0; i < OUTERS; i++)
+      if (Outer::extent % LINES == 0 || outer(thread, i) < Outer::extent)
+        round_in_place<WIDTH>(at + Gather::offset(outer(thread, i), summed(thread, 0)));
   }
 
  private:
@@ -76,6 +90,12 @@ struct Computed : Operand<T, Outer, false> {
       }
       ptx::shared<Packet<T, WIDTH>>(to + this->offset(outer, summed)) = Packet<T, WIDTH>::of(values);
     }
+  }
+
+  static GK_FN void round(u32 at, u32 thread) {
+#pragma unroll
+    for (u32 unit = thread; unit < Outer::extent * 8; unit += THREADS)
+      round_in_place<4>(at + Computed::offset(unit % Outer::extent, unit / Outer::extent * 4));
   }
 
  private:

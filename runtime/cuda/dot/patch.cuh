@@ -179,6 +179,7 @@ struct Turned : Patched<Operand<T, Outer, false>, P> {
         else
           unit.words[i] = ptx::halves(block[2 * i].words[j / 2], block[2 * i + 1].words[j / 2], j % 2);
       }
+      if constexpr (same<T, f32>) round_to_tf32(unit.words);
       ptx::shared<Packet<u32, 4>>(to + place.chunk * P::CHUNK_BYTES + swizzled(place.line + j, 16 * place.unit)) = unit;
     }
   }

@@ -42,6 +42,7 @@ struct Mma {
     const u32 offset =
         From::TRANSPOSED ? From::offset(outer, summed + lane % 8) : From::offset(outer + lane % 8, summed);
     ptx::load_matrices<From::TRANSPOSED>(to, stage + offset);
+    if constexpr (same<T, f32>) round_to_tf32(to);
   }
 };
 

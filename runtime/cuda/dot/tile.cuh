@@ -71,6 +71,12 @@ struct Tile {
 constexpr int LINE_BYTES = 128;
 GK_FN u32 swizzled(u32 line, u32 byte) { return line * LINE_BYTES + (byte ^ line % 8 * 16); }
 
+template <int COUNT>
+GK_FN void round_to_tf32(u32 (&words)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; i++) words[i] = ptx::round_to_tf32(words[i]);
+}
+
 // One step of an operand. Each row or column is a line; or, TRANSPOSED, each summed element is a line of 64 of them.
 template <class T, class S, bool IS_TRANSPOSED>
 struct Operand {
@@ -97,6 +103,9 @@ struct Operand {
   static constexpr int PITCH = 8 * LINE_BYTES;
 
   static GK_FN void prepare(const Args&) {}
+
+  // For wgmma on f32: rounds the elements that this thread has put in a step. The TMA rounds as it copies.
+  static GK_FN void round(u32, u32) {}
 };
 
 // Where a warpgroup is: its first row in the tile, its staging memory, and a thread's place in it.

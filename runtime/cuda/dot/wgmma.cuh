@@ -61,6 +61,10 @@ class WgmmaSchedule {
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
   static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS, FLIPS = Left::FLIPS || Right::FLIPS;
   static constexpr int TURNERS = Left::TURNERS + Right::TURNERS;
+  // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
+  // landed.
+  static constexpr bool ROUNDS = same<typename Plan::T, f32> && (COPIES || WRITES);
+  static constexpr int LAG = !COPIES ? 0 : Plan::STAGES < 6 ? Plan::STAGES / 2 : 3;
   using Windowed = If<(Left::PATCH_BYTES > 0), Left, Right>;
 
   const Args& args;
@@ -77,6 +81,26 @@ class WgmmaSchedule {
     return Plan::RIGHT_STAYS ? staying + step * Right::BYTES : stages.buffer() + LEFT_BYTES;
   }
 
+  // The steps that a loading thread has asked for, but not yet rounded and handed over.
+  struct Backlog {
+    Ring<Plan::STAGES, STAGE_BYTES> oldest;
+    u32 staying, count = 0, staying_done = 0;
+
+    template <int KEPT>
+    GK_FN void shorten_to(u32 thread) {
+      if constexpr (COPIES) ptx::wait_for_copies<KEPT>();
+#pragma unroll 1
+      for (; count > KEPT; count--, oldest.advance()) {
+        if constexpr (!Plan::LEFT_STAYS) Left::round(oldest.buffer(), thread);
+        if constexpr (!Plan::RIGHT_STAYS) Right::round(oldest.buffer() + LEFT_BYTES, thread);
+        if (staying_done < Plan::LEFT_STAYS) Left::round(staying + staying_done++ * Left::BYTES, thread);
+        if (staying_done < Plan::RIGHT_STAYS) Right::round(staying + staying_done++ * Right::BYTES, thread);
+        ptx::fence_async();
+        ptx::barrier_arrive(oldest.filled());
+      }
+    }
+  };
+
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
@@ -84,6 +108,7 @@ class WgmmaSchedule {
     if (!fills_stages && !fills_patches && !FLIPS) return;
     Left left;
     Right right;
+    Backlog backlog{stages, staying};
     for (Index index = ptx::block(); index < Work::count(args); index += ptx::blocks()) {
       Work tile(args, index);
       const bool is_first = index == Index(ptx::block());
@@ -96,6 +121,8 @@ class WgmmaSchedule {
           if (Windowed::Shape::starts(tile.step)) {
             const u32 patch = patches.buffer(), barrier = FLIPS ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
+              // The patch's place may not come free before those steps are multiplied.
+              if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();
               windowed(left, right).load_patch(patch, barrier, tile.point, tile.step, thread);
             } else if constexpr (FLIPS) {
@@ -121,6 +148,12 @@ class WgmmaSchedule {
           fill(true);
         }
         fill(false);
+        if constexpr (ROUNDS) {
+          if constexpr (COPIES) ptx::commit_copies();
+          backlog.count++;
+          backlog.template shorten_to<LAG>(thread);
+          continue;
+        }
         if constexpr (COPIES) ptx::barrier_arrive_after_copies(barrier);
         if constexpr (WRITES) {
           ptx::fence_async();
@@ -128,6 +161,7 @@ class WgmmaSchedule {
         }
       }
     }
+    if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
     if constexpr (COPIES) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
@@ -173,7 +207,7 @@ class WgmmaSchedule {
       if constexpr (PATCH_BYTES > 0)
         if (Windowed::Shape::starts(tile.step)) patches.wait_until_filled();
       stages.wait_until_filled();
-      if constexpr (COPIES) ptx::fence_async();
+      if constexpr (COPIES && !ROUNDS) ptx::fence_async();
       u64 a[Plan::BANDS];
 #pragma unroll
       for (int band = 0; band < Plan::BANDS; band++)
@@ -253,7 +287,7 @@ class WgmmaSchedule {
     const u32 group = ptx::uniform(ptx::thread() / 128), thread = ptx::thread() % 128;
     if (ptx::thread() == 0) {
       constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
-      stages.init((TMA_BYTES > 0) + 128 * (COPIES + WRITES), WARPS);
+      stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
       patches.init(FLIPS ? 96 : max(TURNERS, 1), WARPS);
       for (int i = 0; i < FLIPS * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(turns, 4);

@@ -113,7 +113,7 @@ fn data_type(dtype: DType) -> Option<CUtensorMapDataType> {
     Some(match (dtype, dtype.size()) {
         (DType::F16, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
         (DType::BF16, _) => CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        (DType::F32, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        (DType::F32, _) => CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
         (DType::F64, _) => CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
         (_, 1) => CU_TENSOR_MAP_DATA_TYPE_UINT8,
         (_, 2) => CU_TENSOR_MAP_DATA_TYPE_UINT16,

@@ -123,7 +123,7 @@ pub struct TensorMap {
     pub buffer: Buffer,
     /// Bytes from the start of `buffer` to the map's first element.
     pub offset: i64,
-    /// The type of the elements.
+    /// The type of the elements. Only the tensor cores read through a map of f32, so it rounds them to TF32.
     pub dtype: DType,
     /// The size of each dimension.
     pub sizes: Vec<u64>,

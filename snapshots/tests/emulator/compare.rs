@@ -37,7 +37,7 @@ impl Expected {
         let (is_number, (epsilon, tiny)) = (dtype.is_float() && !moved, precision(dtype));
         let slack = match dtype {
             DType::F64 => 2f64.powi(-46),
-            DType::F32 if tf32 => 2f64.powi(-8),
+            DType::F32 if tf32 => 2f64.powi(-9),
             _ => 2f64.powi(-18),
         };
         let pairs: Vec<_> = found.offsets().into_iter().zip(self.values.offsets()).collect();

@@ -130,6 +130,7 @@ impl Stream<'_> {
     fn map(&mut self, map: &TensorMap, start: Address) {
         self.address(start.map(|(buffer, offset)| (buffer, offset + map.offset)));
         self.word(map.dtype.size());
+        self.word(i64::from(map.dtype == gk::DType::F32));
         self.list(&map.sizes);
         self.list(&map.strides);
         self.list(&map.steps);

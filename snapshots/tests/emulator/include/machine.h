@@ -27,6 +27,7 @@ void set_registers(int count, bool grow);
 float widen_f16(u16 bits);
 u16 round_to_f16(float value);
 u16 round_to_bf16(float value);
+u32 round_to_tf32(u32 bits);
 float round_towards_zero(double value);
 
 // memory.cc

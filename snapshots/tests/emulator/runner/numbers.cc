@@ -38,6 +38,11 @@ u16 round_to_bf16(float value) {
   return value != value ? CANONICAL_NAN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+u32 round_to_tf32(u32 bits) {
+  const float value = bits_as<float>(bits);
+  return (value != value ? 0x7fffffff : bits + 0x1000) & 0xffffe000;
+}
+
 float round_towards_zero(double value) {
   const float nearest = value;
   return std::fabs(nearest) > std::fabs(value) ? std::nextafter(nearest, 0.f) : nearest;
@@ -48,7 +53,8 @@ float* decode(Operand type, const void* words, int count, float* to) {
     u32 word;
     memcpy(&word, (const char*)words + 4 * i, 4);
     if (type == Operand::TF32) {
-      *to++ = bits_as<float>(word & 0xffffe000);
+      // The card would truncate an operand that nothing has rounded. NaN makes that show.
+      *to++ = word & 0x1fff ? NAN : bits_as<float>(word);
     } else {
       *to++ = type == Operand::F16 ? widen_f16(word) : bits_as<float>(word << 16);
       *to++ = type == Operand::F16 ? widen_f16(word >> 16) : bits_as<float>(word & 0xffff0000);

@@ -99,7 +99,7 @@ void finish_barriers();
 // tma.cc
 struct TensorMap {
   char* base;
-  i64 element_bytes;
+  i64 element_bytes, rounds_to_tf32;
   std::vector<i64> sizes, strides, steps;
   std::vector<i64> box;           // Of a tiled map.
   std::vector<i64> lower, upper;  // Of an im2col map, with the next two.

@@ -91,14 +91,16 @@ std::vector<Line> window_lines(const TensorMap& map, int rank, const int* corner
   return lines;
 }
 
-void start_load(u32 to, u32 barrier, std::vector<Line> lines) {
+void start_load(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
   const u32 bytes = lines.size() * LINE;
   memset(shared_at(to, bytes, LINE), POISON, bytes);
   expect_fenced(barrier, "the TMA");
-  signal_later(barrier, bytes, [address = to, lines = std::move(lines)]() mutable {
+  signal_later(barrier, bytes, [address = to, rounds = map.rounds_to_tf32, lines = std::move(lines)]() mutable {
     for (const Line& line : lines) {
-      char data[LINE] = {};
+      u32 words[LINE / 4] = {};
+      char* data = (char*)words;
       std::copy_n(line.global, line.bytes, data + line.start);
+      if (rounds) std::transform(words, std::end(words), words, round_to_tf32);
       for (u32 i = 0; i < LINE; i += 16, address += 16) memcpy(shared_at(swizzle(address), 16, 16), data + i, 16);
     }
   });
@@ -151,11 +153,11 @@ std::array<u64, 16> encode(TensorMap map) {
 void prefetch_map(const void* map) { decode_map(map); }
 
 void load_box(u32 to, const void* map, u32 barrier, int rank, const int* corner) {
-  start_load(to, barrier, box_lines(map_for(map, rank, false, corner), rank, corner));
+  start_load(to, barrier, decode_map(map), box_lines(map_for(map, rank, false, corner), rank, corner));
 }
 
 void load_window(u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap) {
-  start_load(to, barrier, window_lines(map_for(map, rank, true, corner), rank, corner, tap));
+  start_load(to, barrier, decode_map(map), window_lines(map_for(map, rank, true, corner), rank, corner, tap));
 }
 
 void store_box(const void* map, u32 from, int rank, const int* corner) {

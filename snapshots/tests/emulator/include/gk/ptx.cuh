@@ -9,6 +9,7 @@ using machine::block;
 using machine::blocks;
 using machine::commit_copies;
 using machine::follow_previous_kernel;
+using machine::round_to_tf32;
 using machine::round_towards_zero;
 using machine::sync_block;
 using machine::thread;
