@@ -4,6 +4,7 @@
 mod calls;
 mod files;
 mod gpu;
+mod released;
 mod specs;
 
 use std::fs;
