@@ -146,7 +146,7 @@ impl Class {
 }
 
 /// An element type in terms of the op's type parameters.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Elem {
     /// A named type, such as `i64`.
     Fixed(DType),
@@ -171,7 +171,7 @@ impl Elem {
 }
 
 /// The type of a value. Values never have a 16-bit float type: only tensors do.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Type {
     /// An index integer: 64 bits, with division that rounds down.
     Index,

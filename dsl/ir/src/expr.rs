@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{AccessId, PackId, TensorId, Type, VarId};
 
 /// A typed expression.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Expr {
     /// What it computes.
     pub kind: ExprKind,
@@ -14,7 +14,7 @@ pub struct Expr {
 }
 
 /// The forms of expression.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum ExprKind {
     /// A whole number converted to the expression's type, whichever that is; 0 and 1 for `bool`.
     Int(i64),
@@ -43,7 +43,7 @@ pub enum ExprKind {
 }
 
 /// Operations on one value. All but the first four take floats only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Unary {
     Neg,
@@ -70,7 +70,7 @@ pub enum Unary {
 ///
 /// Tensor integers wrap. On `bool`, `Add` and `Max` are OR, `Mul` and `Min` are AND, and `Sub` is XOR. Integer
 /// division rounds down. In a grid, a divisor that turns out to be zero gives zero, for `Rem` too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Binary {
     Add,
@@ -101,6 +101,50 @@ pub enum Binary {
     And,
     /// Evaluates its right side only if the left is false.
     Or,
+}
+
+impl Unary {
+    /// How a spec writes it.
+    pub fn name(self) -> String {
+        match self {
+            Self::Neg => "-".into(),
+            Self::Not => "!".into(),
+            Self::IsNan => "is_nan".into(),
+            function => format!("{function:?}").to_lowercase(),
+        }
+    }
+}
+
+impl Binary {
+    /// How a spec writes it, as an operator or as a function.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Sub => "-",
+            Self::Mul => "*",
+            Self::Div => "/",
+            Self::Rem => "%",
+            Self::CeilDiv => "cdiv",
+            Self::Gcd => "gcd",
+            Self::Min => "min",
+            Self::Max => "max",
+            Self::Pow => "pow",
+            Self::Eq => "==",
+            Self::Ne => "!=",
+            Self::Lt => "<",
+            Self::Le => "<=",
+            Self::Gt => ">",
+            Self::Ge => ">=",
+            Self::In => "in",
+            Self::And => "&&",
+            Self::Or => "||",
+        }
+    }
+
+    /// Whether it gives a `bool` from operands of any type.
+    pub const fn compares(self) -> bool {
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::In)
+    }
 }
 
 impl Expr {

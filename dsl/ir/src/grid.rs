@@ -57,7 +57,7 @@ pub struct Tune {
 }
 
 /// A tensor as a grid sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
     /// The tensor.
     pub tensor: TensorId,
@@ -214,6 +214,18 @@ impl Stmt {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt)) {
         visit(self);
         self.blocks().into_iter().flatten().for_each(|stmt| stmt.walk(visit));
+    }
+
+    /// Whether this statement, or any inside it, passes a test.
+    pub fn contains(&self, test: impl Fn(&Stmt) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |stmt| found |= test(stmt));
+        found
+    }
+
+    /// Whether this is a `dot`.
+    pub fn is_dot(&self) -> bool {
+        matches!(self, Self::Reduce(_, _, Reduction { term: Term::Dot(..), .. }))
     }
 
     /// As [`Self::walk`], to change them.

@@ -3,22 +3,34 @@
 //! An [`Op`] is a signature, a list of host [`Step`]s and the [`Grid`]s that they launch. Names are resolved, `fn`s are
 //! inlined and every conversion is explicit, so no later stage can meet a mistake in a spec.
 //!
+//! Beside the types are the tools that every stage uses: constructors, [`Op::verify`], a `Display` that prints an op as
+//! a spec, and [`Environment::evaluate`].
+//!
 //! This crate is an internal part of gk and may change in any release.
 
+mod build;
 mod dtype;
+mod evaluate;
 mod expr;
+mod form;
 mod grid;
 pub mod integer;
+pub mod number;
 mod op;
+mod print;
 mod signature;
+mod verify;
 
 pub use dtype::{Class, DType, Elem, Type};
+pub use evaluate::{Environment, Fault, Scalar};
 pub use expr::{Binary, Expr, ExprKind, Unary};
+pub use form::Form;
 pub use grid::{Access, Axis, Coord, Grid, Reduction, Stmt, Term, Tune, View};
 pub use op::{
     Argument, Dim, Grad, GradLine, Location, Op, Param, ParamKind, Piece, Role, Step, Tensor, TypeParam, Var,
 };
 pub use signature::Binder;
+pub use verify::Violation;
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Class, Elem, Expr, Grid, GridId, PackId, TensorId, Type, VarId};
+use crate::{Class, Elem, Expr, Form, Grid, GridId, PackId, TensorId, Type, VarId};
 
 /// One op, complete in itself but for the ops that its gradient names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,8 +34,10 @@ pub struct Op {
     pub batch: Option<VarId>,
     /// What a call does once the parameters are bound.
     pub steps: Vec<Step>,
-    /// The grids that the steps launch.
+    /// The grids that the steps launch, and after them those of the forms.
     pub grids: Vec<Grid>,
+    /// The other ways to run its grids that the compiler has found.
+    pub forms: Vec<Form>,
     /// Its gradient.
     pub grad: Option<Grad>,
 }
@@ -197,6 +199,16 @@ pub enum Argument {
     Scalars(Vec<Expr>),
     /// The parameter's default, or no tensor.
     Omitted,
+}
+
+impl Step {
+    /// Calls `visit` on this step and on all those inside it, in the order written.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Step)) {
+        visit(self);
+        if let Self::If(_, _, then, otherwise) = self {
+            then.iter().chain(otherwise).for_each(|step| step.walk(visit));
+        }
+    }
 }
 
 impl Op {

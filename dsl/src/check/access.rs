@@ -6,7 +6,7 @@ use gk_ir::{Access, AccessId, Binary, Dim, Expr, ExprKind, Role, Stmt, TensorId,
 
 use super::branch::Lazy;
 use super::types::Kind;
-use super::value::{Scalar, TensorView, Value, binary, int, var};
+use super::value::{Scalar, TensorView, Value};
 use super::{Checked, Checker, Place, all};
 use crate::diagnostic::{Error, Reported, counted};
 use crate::source::Span;
@@ -108,12 +108,12 @@ impl Checker<'_> {
         for (subscript, dim) in subscripts.iter_mut().zip(self.op.tensors[view.id.0].dims.clone()) {
             if let Dim::Size(size) = dim {
                 *subscript = self.hold_expr("index", subscript.clone(), index.span);
-                tests.push(binary(Binary::In, subscript.clone(), size, Type::BOOL));
+                tests.push(Expr::binary(Binary::In, subscript.clone(), size));
             }
         }
-        let inside = tests.into_iter().reduce(|a, b| binary(Binary::And, a, b, Type::BOOL));
-        let load = load(self.record(view, subscripts, index.span), Some(int(0, ty.clone())));
-        self.choose(inside.unwrap_or(int(1, Type::BOOL)), Lazy::plain(load), outside, ty.clone(), index.span)
+        let inside = tests.into_iter().reduce(|a, b| Expr::binary(Binary::And, a, b));
+        let load = load(self.record(view, subscripts, index.span), Some(Expr::int(0, ty.clone())));
+        self.choose(inside.unwrap_or(Expr::int(1, Type::BOOL)), Lazy::plain(load), outside, ty.clone(), index.span)
     }
 
     /// `tensor[subscripts] = value;`
@@ -179,12 +179,14 @@ impl Checker<'_> {
         let items = index.subscripts.iter().zip(dims).enumerate();
         all(items.map(|(position, (subscript, dim))| match dim {
             Dim::Size(size) if view.reversed >> position & 1 == 1 => {
-                let last = binary(Binary::Sub, size, int(1, Type::Index), Type::Index);
-                Ok(binary(Binary::Sub, last, self.expect(subscript, &Type::Index)?, Type::Index))
+                let last = Expr::binary(Binary::Sub, size, Expr::from(1));
+                Ok(Expr::binary(Binary::Sub, last, self.expect(subscript, &Type::Index)?))
             }
             Dim::Size(_) => self.expect(subscript, &Type::Index),
             Dim::Pack(pack) => match (&subscript.kind, self.expr(subscript)?) {
-                (syntax::ExprKind::Spread(_), Value::PackCoord(id, of)) if of == pack => Ok(var(id, Type::Pack(pack))),
+                (syntax::ExprKind::Spread(_), Value::PackCoord(id, of)) if of == pack => {
+                    Ok(Expr::var(id, Type::Pack(pack)))
+                }
                 _ => {
                     let name = &self.op.packs[pack.0];
                     let hint = format!("write `..i` here, with `..i in {name}` among the coordinates");

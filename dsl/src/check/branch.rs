@@ -8,7 +8,7 @@ use gk_ir::{Binary, Expr, ExprKind, Step, Stmt, Type, Unary};
 
 use super::convert::Unified;
 use super::scope::Fence;
-use super::value::{Scalar, binary, int, select, var};
+use super::value::Scalar;
 use super::{Checked, Checker, Place};
 use crate::source::Span;
 use crate::syntax::{self, Block, Conditional};
@@ -89,9 +89,9 @@ impl Checker<'_> {
     pub fn logic(&mut self, operator: Binary, a: &syntax::Expr, b: &syntax::Expr, span: Span) -> Checked<Scalar> {
         let (left, right) = (self.expect(a, &Type::BOOL), self.lazily(|checker| checker.expect(b, &Type::BOOL)));
         let (left, right) = (left?, right?);
-        let decided = Lazy::plain(int((operator == Binary::Or).into(), Type::BOOL));
+        let decided = Lazy::plain(Expr::int((operator == Binary::Or).into(), Type::BOOL));
         Ok(Scalar::typed(match operator {
-            _ if right.is_plain() => binary(operator, left, right.value, Type::BOOL),
+            _ if right.is_plain() => Expr::binary(operator, left, right.value),
             Binary::And => self.choose(left, right, decided, Type::BOOL, span)?,
             _ => self.choose(left, decided, right, Type::BOOL, span)?,
         }))
@@ -106,14 +106,14 @@ impl Checker<'_> {
         span: Span,
     ) -> Checked<Expr> {
         if then.is_plain() && otherwise.is_plain() {
-            return Ok(select(condition, then.value, otherwise.value, ty));
+            return Ok(Expr::select(condition, then.value, otherwise.value, ty));
         }
         if self.place == Place::Host {
             let condition = self.hold_expr("condition", condition, span);
             let opposite = Expr { kind: ExprKind::Unary(Unary::Not, condition.clone().into()), ty: Type::BOOL };
             self.guard(&condition, then.steps, span)?;
             self.guard(&opposite, otherwise.steps, span)?;
-            return Ok(select(condition, then.value, otherwise.value, ty));
+            return Ok(Expr::select(condition, then.value, otherwise.value, ty));
         }
         let (at, result) = (self.location(span), self.new_var("chosen", ty.clone(), true));
         self.choices.insert(result);
@@ -121,9 +121,9 @@ impl Checker<'_> {
             side.stmts.push(Stmt::Assign(at, result, side.value));
             side.stmts
         });
-        self.stmts.push(Stmt::Let(at, result, int(0, ty.clone())));
+        self.stmts.push(Stmt::Let(at, result, Expr::int(0, ty.clone())));
         self.push_block(Stmt::If(at, condition, then, otherwise), span)?;
-        Ok(var(result, ty))
+        Ok(Expr::var(result, ty))
     }
 
     /// Runs host steps only under a condition. The host has no `var`, so `let`s stay outside, and are zero otherwise.
@@ -132,7 +132,7 @@ impl Checker<'_> {
             self.spend(3)?;
             if let Step::Let(at, id, value) = step {
                 let ty = self.op.vars[id.0].ty.clone();
-                let guarded = select(condition.clone(), value, int(0, ty.clone()), ty);
+                let guarded = Expr::select(condition.clone(), value, Expr::int(0, ty.clone()), ty);
                 self.limit_height(&guarded, span)?;
                 self.steps.push(Step::Let(at, id, guarded));
             } else {

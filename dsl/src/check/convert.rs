@@ -81,8 +81,8 @@ impl Checker<'_> {
     pub fn widen(&self, expr: Expr, ty: &Type) -> Expr {
         match ty {
             _ if self.type_of(&expr) == *ty => expr,
-            Type::Value(elem) => cast(expr, Type::Value(self.acc(elem))),
-            _ => cast(expr, ty.clone()),
+            Type::Value(elem) => expr.cast(Type::Value(self.acc(elem))),
+            _ => expr.cast(ty.clone()),
         }
     }
 
@@ -91,7 +91,7 @@ impl Checker<'_> {
         if self.acc(elem) == *elem {
             return self.widen(expr, &self.value_type(elem));
         }
-        cast(expr, Type::Value(elem.clone()))
+        expr.cast(Type::Value(elem.clone()))
     }
 
     pub fn unify(&self, (left, left_span): (Scalar, Span), (right, right_span): (Scalar, Span)) -> Checked<Unified> {
@@ -150,7 +150,7 @@ impl Checker<'_> {
         }
         Ok(match target {
             ScalarType::Int => Scalar::typed(self.widen(expr, &Type::Index)),
-            ScalarType::Float => Scalar { expr: cast(expr, Type::FLOAT), adaptive: true },
+            ScalarType::Float => Scalar { expr: expr.cast(Type::FLOAT), adaptive: true },
             ScalarType::Elem(elem) => Scalar::typed(self.wrapped(self.round_to(expr, &elem))),
         })
     }
@@ -160,7 +160,7 @@ impl Checker<'_> {
         match &expr.ty {
             Type::Value(elem) if self.can_wrap(&expr.ty) && !matches!(expr.kind, ExprKind::Cast(_)) => {
                 let ty = Type::Value(self.acc(elem));
-                cast(expr, ty)
+                expr.cast(ty)
             }
             _ => expr,
         }
@@ -176,8 +176,4 @@ fn magnifies_error(expr: &Expr) -> bool {
             | ExprKind::Binary(Mul | Div | Min | Max, ..)
             | ExprKind::Select(..)
     )
-}
-
-fn cast(expr: Expr, ty: Type) -> Expr {
-    Expr { kind: ExprKind::Cast(expr.into()), ty }
 }

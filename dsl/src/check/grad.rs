@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use gk_ir::{Argument, Class, Dim, Elem, Grad, GradLine, Op, Param, ParamKind, Role, Tensor, TensorId, Type};
+use gk_ir::{Argument, Class, Dim, Elem, Expr, Grad, GradLine, Op, Param, ParamKind, Role, Tensor, TensorId, Type};
 
 use super::builtin::wrong_arity;
 use super::module::grad_of;
 use super::signature::scalars_of;
 use super::tensor::pack_of;
 use super::types::Kind;
-use super::value::{TensorView, Value, var};
+use super::value::{TensorView, Value};
 use super::{Checked, Checker, Formula, Place, all, scope};
 use crate::diagnostic::{Error, counted};
 use crate::source::Span;
@@ -170,7 +170,7 @@ impl<'a> Checker<'a> {
                 return self.scalars(argument, &types).map(Argument::Scalars);
             }
             ParamKind::Axes(..) => match self.expr(argument)? {
-                Value::Axes(id, _) => return Ok(Argument::Scalars(vec![var(id, Type::Index)])),
+                Value::Axes(id, _) => return Ok(Argument::Scalars(vec![Expr::var(id, Type::Index)])),
                 other => (format!("expected axes, found {}", self.describe(&other)), "pass an `axes of D` argument"),
             },
             ParamKind::Tensor(wanted) => {

@@ -1,14 +1,12 @@
 //! Grids and reductions, and the coordinates that they and loops run over.
 
-use std::collections::BTreeSet;
-
-use gk_ir::{Axis, Coord, Grid, GridId, Reduction, Step, Stmt, Term, Type, VarId};
+use gk_ir::{Axis, Coord, Expr, Grid, GridId, Reduction, Step, Stmt, Term, Type, VarId};
 
 use super::access::Accesses;
 use super::convert::Unified;
 use super::operator::Domain;
 use super::scope::{Fence, Role};
-use super::value::{Scalar, Value, var, variables};
+use super::value::{Scalar, Value};
 use super::{Checked, Checker, Place, all, race};
 use crate::diagnostic::Error;
 use crate::source::Span;
@@ -37,7 +35,7 @@ impl Checker<'_> {
             self.make_integers_exact(&mut grid);
             self.hoist_floats(&mut grid);
         }
-        grid.captures = captures(&grid);
+        grid.find_captures();
         for (access, coord) in race::ignored_coordinates(&grid, &self.op.vars) {
             let name = &self.op.vars[coord.0].name;
             let error = Error::new(spans[access.0], format!("every value of `{name}` stores to the same element"));
@@ -141,28 +139,10 @@ impl Checker<'_> {
             (false, extent) => {
                 let extent = self.convert(self.as_scalar(extent, span)?, &Type::Index, span)?;
                 let id = self.new_var(&name.text, Type::Index, false);
-                Ok((Coord { var: id, extent: Some(extent) }, var(id, Type::Index).into()))
+                Ok((Coord { var: id, extent: Some(extent) }, Expr::var(id, Type::Index).into()))
             }
         });
         self.declare(name, declared.clone().map(|(_, value)| value), Role::Plain);
         declared.map(|(coord, _)| coord)
     }
-}
-
-/// The variables that a grid uses but does not declare.
-fn captures(grid: &Grid) -> Vec<VarId> {
-    let statements = grid.statements();
-    let exprs = (grid.coords().filter_map(|coord| coord.extent.as_ref()))
-        .chain(grid.tunes.iter().filter_map(|tune| tune.condition.as_ref()))
-        .chain(grid.accesses.iter().flat_map(|access| &access.subscripts))
-        .chain(statements.iter().flat_map(|stmt| stmt.exprs()));
-    let used: BTreeSet<_> = exprs.flat_map(variables).chain(grid.views.iter().filter_map(|view| view.mirror)).collect();
-
-    let coords = grid.coords().chain(statements.iter().flat_map(|stmt| stmt.coords())).map(|coord| coord.var);
-    let locals = statements.iter().filter_map(|stmt| match stmt {
-        Stmt::Let(_, id, _) | Stmt::Reduce(_, id, _) => Some(*id),
-        _ => None,
-    });
-    let declared = coords.chain(locals).chain(grid.tunes.iter().map(|tune| tune.var)).collect();
-    used.difference(&declared).copied().collect()
 }

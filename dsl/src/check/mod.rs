@@ -27,7 +27,7 @@ mod value;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use gk_ir::{Location, Op, Step, Stmt, TensorId, Tune, Type, Var, VarId};
+use gk_ir::{Location, Op, Step, Stmt, TensorId, Tune, Type, VarId};
 pub use module::module;
 
 use crate::diagnostic::{Error, Errors, Reported};
@@ -134,6 +134,7 @@ impl<'a> Checker<'a> {
             batch: None,
             steps: Vec::new(),
             grids: Vec::new(),
+            forms: Vec::new(),
             grad: None,
         };
         Self {
@@ -191,9 +192,7 @@ impl<'a> Checker<'a> {
     }
 
     fn new_var(&mut self, name: &str, ty: Type, mutable: bool) -> VarId {
-        let name = if name == "_" { "unused" } else { name }.to_owned();
-        self.op.vars.push(Var { name, ty, mutable });
-        VarId(self.op.vars.len() - 1)
+        self.op.declare(if name == "_" { "unused" } else { name }, ty, mutable)
     }
 
     fn at<T>(&mut self, place: Place, check: impl FnOnce(&mut Self) -> T) -> T {

@@ -4,7 +4,7 @@ use gk_ir::{Binary, Expr, ExprKind, Type, Unary};
 
 use super::convert::Unified;
 use super::types::Kind;
-use super::value::{Scalar, Value, binary};
+use super::value::{Scalar, Value};
 use super::{Checked, Checker};
 use crate::source::Span;
 use crate::syntax;
@@ -87,7 +87,7 @@ impl Checker<'_> {
         span: Span,
     ) -> Checked<Scalar> {
         use Binary::*;
-        let compares = matches!(operator, Eq | Ne | Lt | Le | Gt | Ge | In);
+        let compares = operator.compares();
         if matches!(operator, In | CeilDiv | Gcd) {
             for (scalar, span) in [&mut a, &mut b] {
                 *scalar = Scalar::typed(self.convert(scalar.clone(), &Type::Index, *span)?);
@@ -110,7 +110,8 @@ impl Checker<'_> {
         self.require_domain(&ty, domain, span)?;
         // `1 / 2` is the integer 0, and must not pass for 0.5 beside a float.
         let adaptive = adaptive && !compares && !(ty == Type::Index && matches!(operator, Div | Rem));
-        Ok(Scalar { expr: binary(operator, left, right, if compares { Type::BOOL } else { ty }), adaptive })
+        let expr = Expr::binary(operator, left, right);
+        Ok(Scalar { expr: if compares { expr } else { Expr { ty, ..expr } }, adaptive })
     }
 
     /// `min` or `max` of two or more values.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gk_ir::{Expr, ExprKind, Step, Stmt, Type};
 
-use super::value::{Scalar, Value, int, is_literal};
+use super::value::{Scalar, Value, is_literal};
 use super::{Checked, Checker, Formula, Place};
 use crate::diagnostic::{Error, counted};
 use crate::source::Span;
@@ -168,8 +168,8 @@ impl Checker<'_> {
 
 fn constant(name: &str) -> Option<Value> {
     Some(match name {
-        "true" => int(1, Type::BOOL).into(),
-        "false" => int(0, Type::BOOL).into(),
+        "true" => Expr::int(1, Type::BOOL).into(),
+        "false" => Expr::int(0, Type::BOOL).into(),
         "inf" => Scalar::float(f64::INFINITY).into(),
         "nan" => Scalar::float(f64::NAN).into(),
         "pi" => Scalar::float(std::f64::consts::PI).into(),

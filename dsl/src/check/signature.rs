@@ -5,7 +5,7 @@ use gk_ir::{
 };
 
 use super::scope::Role;
-use super::value::{Scalar, Value, uses_only, var};
+use super::value::{Scalar, Value, uses_only};
 use super::{Checked, Checker, Formula, Place, all};
 use crate::diagnostic::Error;
 use crate::limits;
@@ -159,7 +159,7 @@ impl Checker<'_> {
             syntax::ParamKind::Tuple(names) => {
                 self.limit_items(names.len(), name.span, "parts")?;
                 let ids: Vec<_> = names.iter().map(|part| self.new_var(&part.text, Type::Index, false)).collect();
-                let parts = ids.iter().map(|&id| var(id, Type::Index).into()).collect();
+                let parts = ids.iter().map(|&id| Expr::var(id, Type::Index).into()).collect();
                 (ParamKind::Tuple(ids), Value::Tuple(parts))
             }
             syntax::ParamKind::Axes(pack) => {

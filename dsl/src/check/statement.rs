@@ -1,10 +1,10 @@
 //! Statements: where each may stand, and those that declare, assign, branch and loop.
 
-use gk_ir::{Binary, ExprKind as Ir, Stmt, Type};
+use gk_ir::{Binary, Expr, ExprKind as Ir, Stmt, Type};
 
 use super::scope::{Entry, Fence, Role};
 use super::types::ScalarType;
-use super::value::{Scalar, Value, var};
+use super::value::{Scalar, Value};
 use super::{Checked, Checker, Place, all};
 use crate::diagnostic::Error;
 use crate::source::Span;
@@ -112,7 +112,7 @@ impl Checker<'_> {
     /// Holds the value of a `let`. A variable that was made just for it, as a reduction's is, takes the name instead.
     fn name_value(&mut self, name: &Name, value: Value, first_new: usize) -> Value {
         let value = self.hold(&name.text, value, name.span);
-        if let Value::Scalar(Scalar { expr: gk_ir::Expr { kind: Ir::Var(id), .. }, .. }) = &value
+        if let Value::Scalar(Scalar { expr: Expr { kind: Ir::Var(id), .. }, .. }) = &value
             && id.0 >= first_new
             && name.text != "_"
         {
@@ -130,7 +130,7 @@ impl Checker<'_> {
         let ty = self.type_of(&expr);
         let (at, id) = (self.location(name.span), self.new_var(&name.text, ty.clone(), true));
         self.stmts.push(Stmt::Let(at, id, expr));
-        Ok(var(id, ty).into())
+        Ok(Expr::var(id, ty).into())
     }
 
     fn assign(&mut self, name: &Name, operator: Option<Binary>, value: &syntax::Expr) -> Checked<()> {
@@ -145,7 +145,7 @@ impl Checker<'_> {
             );
         }
         if let Some(operator) = operator {
-            let old = Scalar::typed(var(id, ty.clone()));
+            let old = Scalar::typed(Expr::var(id, ty.clone()));
             scalar = self.combine(operator, (old, name.span), (scalar, value.span), name.span.to(value.span))?;
         }
         let (at, expr) = (self.location(name.span), self.convert(scalar, &ty, value.span)?);
@@ -161,7 +161,7 @@ impl Checker<'_> {
             return Err(self.report(self.unknown_name(name)));
         };
         let (why, hint) = match (value.clone()?, role, self.scopes.fence_before(&name.text)) {
-            (Value::Scalar(Scalar { expr: gk_ir::Expr { kind: Ir::Var(id), .. }, .. }), Role::Var, None) => {
+            (Value::Scalar(Scalar { expr: Expr { kind: Ir::Var(id), .. }, .. }), Role::Var, None) => {
                 return Ok((id, *span));
             }
             (_, Role::Var, Some(Fence::Grid)) => {

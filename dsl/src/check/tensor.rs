@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gk_ir::{Binary, Dim, Elem, Expr, ExprKind as Ir, PackId, Piece, Role, Step, Tensor, TensorId, Type, Unary, VarId};
 
-use super::value::{Value, binary, is_literal, var};
+use super::value::{Value, is_literal};
 use super::{Checked, Checker, Formula, Place, all, scope};
 use crate::diagnostic::{Error, counted};
 use crate::source::Span;
@@ -29,7 +29,7 @@ impl Checker<'_> {
             match &dim.kind {
                 ExprKind::Name(name) if name.text != "_" && self.scopes.get(&name.text).is_none() => {
                     let id = self.new_var(&name.text, Type::Index, false);
-                    self.declare(name, Ok(var(id, Type::Index).into()), scope::Role::Size);
+                    self.declare(name, Ok(Expr::var(id, Type::Index).into()), scope::Role::Size);
                 }
                 ExprKind::Spread(name) if self.scopes.get(&name.text).is_none() => {
                     self.op.packs.push(name.text.clone());
@@ -47,7 +47,7 @@ impl Checker<'_> {
             ExprKind::Name(size) if checker.scopes.get(&size.text).is_none() => {
                 let id = checker.new_var(&format!("{}_{}", name.text, size.text), Type::Index, false);
                 own.extend((size.text != "_").then(|| (size.text.clone(), size.span, id)));
-                Ok(var(id, Type::Index))
+                Ok(Expr::var(id, Type::Index))
             }
             ExprKind::Name(size) if checker.scopes.get(&size.text).is_some_and(|e| e.role != scope::Role::Size) => {
                 let message = format!("`{}` is not a size", size.text);
@@ -72,10 +72,10 @@ impl Checker<'_> {
         let sizes: Vec<_> = self.optional_sizes.extract_if(.., |size| size.name == name.text).collect();
         for size in sizes {
             let expected = self.convert(self.as_scalar(value.clone()?, name.span)?, &Type::Index, name.span)?;
-            let actual = var(size.var, Type::Index);
+            let actual = Expr::var(size.var, Type::Index);
             let present = Expr { kind: Ir::Present(size.tensor), ty: Type::BOOL };
             let absent = Expr { kind: Ir::Unary(Unary::Not, present.into()), ty: Type::BOOL };
-            let agrees = binary(Binary::Eq, actual.clone(), expected.clone(), Type::BOOL);
+            let agrees = Expr::binary(Binary::Eq, actual.clone(), expected.clone());
             let message = vec![
                 Piece::Text(format!("{} has size ", self.op.tensors[size.tensor.0].name)),
                 Piece::Value(actual),
@@ -83,7 +83,7 @@ impl Checker<'_> {
                 Piece::Value(expected),
             ];
             let at = self.location(name.span);
-            self.steps.push(Step::Require(at, binary(Binary::Or, absent, agrees, Type::BOOL), message));
+            self.steps.push(Step::Require(at, Expr::binary(Binary::Or, absent, agrees), message));
         }
         Ok(())
     }

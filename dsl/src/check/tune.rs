@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gk_ir::{Expr, ExprKind, Tune, Type};
 
 use super::scope::Role;
-use super::value::{uses_only, var, variables};
+use super::value::uses_only;
 use super::{Checked, Checker, Formula, Place};
 use crate::limits;
 use crate::source::Span;
@@ -16,7 +16,7 @@ impl Checker<'_> {
         let allowed = self.require_host(head, "`tune`").and_then(|()| self.require_effects(head, "`tune`"));
         let choices = allowed.and_then(|()| self.choices(tune));
         let id = self.new_var(&tune.name.text, Type::Index, false);
-        self.declare(&tune.name, choices.clone().map(|_| var(id, Type::Index).into()), Role::Tune);
+        self.declare(&tune.name, choices.clone().map(|_| Expr::var(id, Type::Index).into()), Role::Tune);
         let condition = self.at(Place::Formula(Formula::TuneCondition), |checker| {
             tune.condition.as_ref().map(|condition| checker.expect(condition, &Type::BOOL)).transpose()
         });
@@ -72,11 +72,11 @@ impl Checker<'_> {
 
     /// The declarations that some block sizes use, and those that their conditions use, in the order written.
     pub fn tunes_of(&mut self, sizes: &[Option<Expr>], grid: Span) -> Checked<Vec<Tune>> {
-        let mut pending: Vec<_> = sizes.iter().flatten().flat_map(variables).collect();
+        let mut pending: Vec<_> = sizes.iter().flatten().flat_map(Expr::variables).collect();
         let (mut used, mut combinations) = (BTreeMap::new(), 1);
         while let Some(id) = pending.pop() {
             let Some(tune) = self.tunes.get(&id).filter(|_| !used.contains_key(&id)).cloned() else { continue };
-            let mentioned: Vec<_> = tune.condition.iter().flat_map(variables).collect();
+            let mentioned: Vec<_> = tune.condition.iter().flat_map(Expr::variables).collect();
             self.spend(1 + mentioned.len())?;
             pending.extend(mentioned);
             combinations *= tune.choices.len();

@@ -3,7 +3,6 @@
 use gk_ir::{Binary, Expr, ExprKind, Grid, Location, Step, Type, VarId};
 
 use super::Checker;
-use super::value::var;
 
 /// Each takes room in a kernel's parameters. Any more stay in the grid.
 const MOST_HOISTED: usize = 64;
@@ -38,10 +37,10 @@ impl Checker<'_> {
             return expr.children_mut().into_iter().for_each(|child| self.hoist(child, at, hoisted));
         }
         if let Some((_, id)) = hoisted.iter().find(|(known, _)| known == expr) {
-            *expr = var(*id, Type::FLOAT);
+            *expr = Expr::var(*id, Type::FLOAT);
         } else if hoisted.len() < MOST_HOISTED {
             let id = self.new_var("uniform", Type::FLOAT, false);
-            let value = std::mem::replace(expr, var(id, Type::FLOAT));
+            let value = std::mem::replace(expr, Expr::var(id, Type::FLOAT));
             self.steps.push(Step::Let(at, id, value.clone()));
             hoisted.push((value, id));
         }

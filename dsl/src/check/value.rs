@@ -1,6 +1,6 @@
 //! What an expression can stand for.
 
-use gk_ir::{Binary, Elem, Expr, ExprKind, PackId, TensorId, Type, VarId};
+use gk_ir::{Elem, Expr, ExprKind, PackId, TensorId, Type, VarId};
 
 /// Only scalars reach the IR. The rest is resolved here.
 #[derive(Clone, Debug)]
@@ -60,7 +60,7 @@ impl Scalar {
     }
 
     pub fn whole(value: i64) -> Self {
-        Self { expr: int(value, Type::Index), adaptive: true }
+        Self { expr: Expr::from(value), adaptive: true }
     }
 
     pub fn float(value: f64) -> Self {
@@ -69,7 +69,7 @@ impl Scalar {
 
     /// A variable that holds a value. Only a `float` still adapts once it has a name.
     pub fn held_in(id: VarId, ty: Type, adaptive: bool) -> Self {
-        Self { adaptive: adaptive && ty == Type::FLOAT, expr: var(id, ty) }
+        Self { adaptive: adaptive && ty == Type::FLOAT, expr: Expr::var(id, ty) }
     }
 }
 
@@ -85,39 +85,12 @@ impl From<Expr> for Value {
     }
 }
 
-pub fn int(value: i64, ty: Type) -> Expr {
-    Expr { kind: ExprKind::Int(value), ty }
-}
-
-pub fn var(id: VarId, ty: Type) -> Expr {
-    Expr { kind: ExprKind::Var(id), ty }
-}
-
-pub fn binary(operator: Binary, left: Expr, right: Expr, ty: Type) -> Expr {
-    Expr { kind: ExprKind::Binary(operator, left.into(), right.into()), ty }
-}
-
-pub fn select(condition: Expr, then: Expr, otherwise: Expr, ty: Type) -> Expr {
-    Expr { kind: ExprKind::Select(condition.into(), then.into(), otherwise.into()), ty }
-}
-
 pub fn is_literal(expr: &Expr) -> bool {
     matches!(expr.kind, ExprKind::Int(_) | ExprKind::Float(_))
 }
 
 pub fn height(expr: &Expr) -> usize {
     1 + expr.children().into_iter().map(height).max().unwrap_or(0)
-}
-
-/// The variables in an expression, but not those in its subscripts.
-pub fn variables(expr: &Expr) -> Vec<VarId> {
-    let mut found = Vec::new();
-    expr.walk(&mut |inner| {
-        if let ExprKind::Var(id) = inner.kind {
-            found.push(id);
-        }
-    });
-    found
 }
 
 /// Whether a host expression is made of literals and allowed variables alone.

@@ -15,7 +15,6 @@ use gk_ir::{
 };
 
 use super::Checker;
-use super::value::{binary, int, select, var};
 use crate::source::Span;
 use facts::{Facts, Known};
 
@@ -92,9 +91,9 @@ impl Pass<'_, '_> {
         let (own, width) = (self.checker.op.vars[result.0].ty.clone(), self.width_of_var(*result));
         let facts = self.known.of_var(*result);
         let (identity, empty) = match term {
-            Term::Max(_) => (i64::MIN, Term::Max(int(0, own.clone()))),
-            Term::Min(_) => (i64::MAX, Term::Min(int(0, own.clone()))),
-            Term::Sum(_) | Term::Dot(..) => (0, Term::Sum(int(0, own.clone()))),
+            Term::Max(_) => (i64::MIN, Term::Max(Expr::int(0, own.clone()))),
+            Term::Min(_) => (i64::MAX, Term::Min(Expr::int(0, own.clone()))),
+            Term::Sum(_) | Term::Dot(..) => (0, Term::Sum(Expr::int(0, own.clone()))),
         };
         if identity == 0 || !facts.overflows || facts.hash || width == Width::Hash || !self.checker.can_wrap(&own) {
             term.exprs_mut().into_iter().for_each(|term| self.operand(term, width));
@@ -106,12 +105,13 @@ impl Pass<'_, '_> {
         let (at, wide, ty) = (self.at, self.widened(&own, Width::Bits64), self.type_of_var(*result));
         let named = mem::replace(result, self.checker.new_var("exact", wide.clone(), false));
         let extreme = self.checker.new_var("extreme", own.clone(), false);
-        let none = Coord { var: self.checker.new_var("_", Type::Index, false), extent: Some(int(0, Type::Index)) };
-        let is_empty = binary(Binary::Eq, var(*result, wide.clone()), int(identity, wide.clone()), Type::BOOL);
-        let [if_empty, otherwise] = [var(extreme, own), var(*result, wide)].map(|side| self.checker.widen(side, &ty));
+        let none = Coord { var: self.checker.new_var("_", Type::Index, false), extent: Some(Expr::from(0)) };
+        let is_empty = Expr::binary(Binary::Eq, Expr::var(*result, wide.clone()), Expr::int(identity, wide.clone()));
+        let [if_empty, otherwise] =
+            [Expr::var(extreme, own), Expr::var(*result, wide)].map(|side| self.checker.widen(side, &ty));
         vec![
             Stmt::Reduce(at, extreme, Reduction { coords: vec![none], body: Vec::new(), term: empty }),
-            Stmt::Let(at, named, select(is_empty, if_empty, otherwise, ty)),
+            Stmt::Let(at, named, Expr::select(is_empty, if_empty, otherwise, ty)),
         ]
     }
 
@@ -230,6 +230,6 @@ impl Pass<'_, '_> {
     }
 
     fn convert(&self, expr: &mut Expr, ty: &Type) {
-        *expr = self.checker.widen(mem::replace(expr, int(0, Type::Index)), ty);
+        *expr = self.checker.widen(mem::replace(expr, Expr::from(0)), ty);
     }
 }
