@@ -15,6 +15,7 @@
 
 pub mod cuda;
 mod launcher;
+pub mod passes;
 mod shipped;
 
 use std::path::{Path, PathBuf};
@@ -43,7 +44,7 @@ pub struct Compiled {
 pub struct CompiledOp {
     /// Its IR.
     pub op: Op,
-    /// The CUDA source of each of its grids.
+    /// The CUDA source of each of its grids, those of its forms included.
     pub cuda: Vec<String>,
 }
 
@@ -59,11 +60,27 @@ pub fn compile_text(path: impl AsRef<Path>, text: &str, loader: &dyn Loader) -> 
 
 impl From<gk_dsl::Module> for Compiled {
     fn from(module: gk_dsl::Module) -> Self {
-        let lower = |op: Op| {
+        let lower = |mut op: Op| {
+            passes::add_forms(&mut op);
             let cuda = (0..op.grids.len()).map(|grid| cuda::emit(&op, GridId(grid))).collect();
             CompiledOp { op, cuda }
         };
         Self { ops: module.ops.into_iter().map(lower).collect(), files: module.files, warnings: module.warnings }
+    }
+}
+
+impl CompiledOp {
+    /// The op once for each of its forms, as a spec. It is empty if there are none.
+    pub fn forms(&self) -> String {
+        let op = &self.op;
+        let print = |form: &gk_ir::Form| {
+            let grid = if op.written_grids().len() > 1 { format!("_grid{}", form.of.0 + 1) } else { String::new() };
+            let name = format!("{}{grid}_{}", op.name, form.name.replace('-', "_"));
+            let at = op.cite(op.grids[form.of.0].at);
+            let head = format!("// The form `{}` of the grid at {}.", form.name, at.escape_default());
+            format!("{head}\n{}", Op { name, ..op.with_form(form) })
+        };
+        op.forms.iter().map(print).collect::<Vec<_>>().join("\n")
     }
 }
 

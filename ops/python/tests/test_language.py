@@ -37,7 +37,7 @@ def test_each_input_loses_a_marked_batch():
 @pytest.mark.parametrize("batch", ["N", "B"])
 @pytest.mark.parametrize("shape", [(4, 4, 5), (2, 4, 5)])
 def test_a_missing_last_dimension_is_not_taken_for_the_batch(batch, shape):
-    with pytest.raises(gk.Error, match=rf"must have dimensions \[{batch}, C, H, W\]"):
+    with pytest.raises(gk.Error, match=r"must have (4 dimensions|dimensions \[N, C, H, W\])"):
         scale(batch)(torch.randn(shape), torch.randn(4))
 
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ArgGroup;
+use gk_compiler::CompiledOp;
 
 use crate::spec;
 
@@ -23,6 +24,9 @@ pub struct Emit {
     /// The CUDA of each grid
     #[arg(long, group = "form")]
     cuda: bool,
+    /// The other forms in which each grid can run, as specs
+    #[arg(long, group = "form")]
+    forms: bool,
     /// The Rust launchers
     #[arg(long, group = "form")]
     rust: bool,
@@ -44,6 +48,9 @@ impl Emit {
         let ops = compiled.ops[chosen.clone()].iter();
         let text = if self.cuda {
             ops.flat_map(|compiled| compiled.cuda.clone()).collect::<Vec<_>>().join("\n")
+        } else if self.forms {
+            let forms: Vec<_> = ops.map(CompiledOp::forms).filter(|forms| !forms.is_empty()).collect();
+            if forms.is_empty() { "// Every grid runs as it is written.\n".into() } else { forms.join("\n") }
         } else if self.rust {
             compiled.launchers()[chosen].join("\n")
         } else {

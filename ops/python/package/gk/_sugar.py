@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch import Tensor
-
 from ._batch import batch_of
 from ._native import Error
 from ._op import Op

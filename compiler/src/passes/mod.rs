@@ -1,0 +1,117 @@
+//! Passes from IR to IR, which give a grid its [`Form`]s.
+//!
+//! The schedules are fast for a grid whose `dot`s are plain: every point runs them, they use all of its coordinates,
+//! and their factors are loads with affine subscripts. The passes rewrite any other grid into a sequence of such grids.
+//! Sizes stay symbolic here, so which form is fastest is left to the planner and the tuner.
+//!
+//! | Pass | Does |
+//! |---|---|
+//! | `simplify` | Inlines index arithmetic, and turns an `if` that only chooses a value into an expression |
+//! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
+//! | `unmask` | Moves a `dot` out of the masks round it |
+//! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
+//! | `factors` | Makes each factor a plain load, from scratch memory if need be |
+//! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
+
+mod distribute;
+mod draft;
+mod factors;
+mod hoist;
+mod materialize;
+mod phases;
+mod polynomial;
+mod simplify;
+mod slice;
+mod unmask;
+mod window;
+
+use std::collections::BTreeSet;
+
+use gk_ir::{Form, GridId, Op, Stmt};
+
+use draft::{Draft, Rewriter};
+
+/// A grid with more reductions than this gets no forms. The passes look at the whole grid for each one.
+const MOST_REDUCTIONS: usize = 64;
+
+/// The choices that make one form differ from another.
+#[derive(Clone, Copy)]
+struct Recipe {
+    phases: bool,
+    /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
+    share: bool,
+    /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
+    like: bool,
+}
+
+/// The words of a form's name, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rewrite {
+    Plain,
+    Phases,
+    Split,
+    Shared,
+    Like,
+}
+
+/// Adds the forms of each of an op's grids.
+pub fn add_forms(op: &mut Op) {
+    for grid in op.written_grids() {
+        let reductions = op.grids[grid.0].statements().iter().filter(|stmt| matches!(stmt, Stmt::Reduce(..))).count();
+        if !(1..=MOST_REDUCTIONS).contains(&reductions) {
+            continue;
+        }
+        let mut pending = vec![Recipe { phases: true, share: true, like: true }];
+        while let Some(recipe) = pending.pop() {
+            let used = add_form(op, grid, recipe);
+            // A choice that made no difference need not be tried the other way.
+            pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Like).then_some(Recipe { like: false, ..recipe }));
+        }
+    }
+    debug_assert_eq!(op.verify(), Ok(()), "{op}");
+}
+
+/// Adds the form that a recipe gives, unless that is the grid itself or a form that it has. Tells what was done.
+fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
+    let before = (op.vars.len(), op.tensors.len(), op.grids.len());
+    let (mut rewriter, mut draft) = Rewriter::new(op, of, recipe);
+    rewriter.simplify(&mut draft);
+    if recipe.phases {
+        rewriter.phases(&mut draft);
+    }
+    rewriter.split(draft);
+
+    let (steps, mut used) = rewriter.finish();
+    if op.grids.len() > before.2 + 1 {
+        used.insert(Rewrite::Split);
+    }
+    let is_changed = used.iter().any(|rewrite| *rewrite != Rewrite::Shared);
+    let words = used.iter().filter(|rewrite| **rewrite != Rewrite::Plain || used.len() == 1);
+    let name = words.map(|rewrite| format!("{rewrite:?}").to_lowercase()).collect::<Vec<_>>().join("-");
+    if is_changed && op.forms_of(of).all(|form| form.name != name) {
+        op.forms.push(Form { of, name, steps });
+    } else {
+        op.vars.truncate(before.0);
+        op.tensors.truncate(before.1);
+        op.grids.truncate(before.2);
+    }
+    used
+}
+
+impl Rewriter<'_> {
+    /// Launches grids with plain `dot`s that together do what the draft does. The passes call this again for each grid
+    /// that they make.
+    fn split(&mut self, mut draft: Draft) {
+        self.prune(&mut draft);
+        self.unmask(&mut draft);
+        if let Some(pieces) = self.distribute(&draft) {
+            return pieces.into_iter().for_each(|piece| self.split(piece));
+        }
+        let dots = self.main_dots(&draft);
+        dots.iter().for_each(|&dot| self.load_factors(&mut draft, dot));
+        self.hoist(&mut draft, &dots);
+        self.launch(draft);
+    }
+}
