@@ -2,9 +2,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
-
-use cudarc::driver::CudaStream;
+use std::sync::{Mutex, PoisonError};
 
 use crate::gpu::{GpuError, Stream};
 use crate::settings::Settings;
@@ -48,7 +46,8 @@ impl Device {
     }
 
     /// A stream of your own. All of gk's work for this device, allocation included, is queued on it.
-    pub fn from_cudarc(stream: Arc<CudaStream>) -> Result<Self> {
+    #[cfg(feature = "cudarc")]
+    pub fn from_cudarc(stream: std::sync::Arc<cudarc::driver::CudaStream>) -> Result<Self> {
         Ok(Self::from_stream(Stream::from_cudarc(stream)?))
     }
 

@@ -37,6 +37,7 @@ pub mod plan;
 mod settings;
 mod tensor;
 
+#[cfg(feature = "cudarc")]
 pub use cudarc;
 pub use device::Device;
 pub use error::{Error, Refusal, Result};

@@ -5,16 +5,17 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
-
 use super::driver::Driver;
 use super::memory::Pools;
 use super::module::Modules;
+use super::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
 use super::{GpuError, lock};
 use crate::plan::Target;
 
 const OLDEST_SM: u32 = 75;
+
+/// What keeps one of the driver's handles alive.
+pub(super) type Owner = Arc<dyn Send + Sync>;
 
 /// A context and what gk keeps in it. Each lives as long as the process.
 pub(super) struct Card {
@@ -30,7 +31,7 @@ pub(super) struct Card {
     pub timing: Mutex<()>,
     context: CUcontext,
     /// Keeps a context that is not the primary one alive.
-    _owner: Option<Arc<CudaContext>>,
+    _owner: Option<Owner>,
 }
 
 // SAFETY: the driver's handles can be used from any thread.
@@ -54,21 +55,24 @@ impl Card {
     }
 
     /// A card in a context of the user's.
-    pub fn of(context: &Arc<CudaContext>) -> Result<&'static Self, GpuError> {
+    #[cfg(feature = "cudarc")]
+    pub fn of(context: &Arc<cudarc::driver::CudaContext>) -> Result<&'static Self, GpuError> {
         if context.is_primary() {
             Self::primary(context.ordinal())
         } else {
-            Self::find(context.ordinal(), Some(context))
+            Self::find(context.ordinal(), Some((context.cu_ctx().cast(), Arc::clone(context) as _)))
         }
     }
 
-    fn find(ordinal: usize, owner: Option<&Arc<CudaContext>>) -> Result<&'static Self, GpuError> {
+    /// `given` is a context to use in place of the primary one.
+    fn find(ordinal: usize, given: Option<(CUcontext, Owner)>) -> Result<&'static Self, GpuError> {
         let driver = Driver::get()?;
         let count = driver.cards()?;
         if ordinal >= count {
             return Err(GpuError::NoCard { ordinal, count });
         }
-        let (mut device, mut context) = (0, owner.map_or(ptr::null_mut(), |owner| owner.cu_ctx()));
+        let (context, owner) = given.unzip();
+        let (mut device, mut context) = (0, context.unwrap_or(ptr::null_mut()));
         // SAFETY: the card exists, and both results are writable.
         unsafe {
             driver.cuDeviceGet(&mut device, ordinal as i32)?;
@@ -80,7 +84,7 @@ impl Card {
         if let Some(card) = cards.iter().find(|card| card.context == context) {
             return Ok(card);
         }
-        let card = Box::leak(Box::new(Self::open(driver, ordinal, device, context, owner.cloned())?));
+        let card = Box::leak(Box::new(Self::open(driver, ordinal, device, context, owner)?));
         cards.push(card);
         Ok(card)
     }
@@ -90,7 +94,7 @@ impl Card {
         ordinal: usize,
         device: CUdevice,
         context: CUcontext,
-        _owner: Option<Arc<CudaContext>>,
+        _owner: Option<Owner>,
     ) -> Result<Self, GpuError> {
         use CUdevice_attribute::*;
         let get = |attribute| {

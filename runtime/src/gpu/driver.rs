@@ -1,31 +1,19 @@
 //! The CUDA driver's functions, all looked up at once.
 //!
-//! The types are cudarc's. Its functions are not used, since they panic on a missing library or symbol, and some need
-//! a driver as new as the toolkit that the program was built beside.
+//! cudarc's are not used, since they panic on a missing library or symbol, and some need a driver as new as the
+//! toolkit that the program was built beside.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::*;
 use libloading::Library;
 
 use super::GpuError;
+use super::sys::*;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const OLDEST_VERSION: i32 = 12000;
-
-/// `CUmemPoolProps`, whose fields cudarc spells differently for different CUDA versions.
-#[repr(C)]
-pub(super) struct PoolProperties {
-    pub kind: CUmemAllocationType,
-    pub handle_types: CUmemAllocationHandleType,
-    pub location_kind: CUmemLocationType,
-    pub location: c_int,
-    pub defaults: [u64; 9],
-}
-
-const _: () = assert!(size_of::<PoolProperties>() == size_of::<CUmemPoolProps>());
 
 macro_rules! functions {
     ($($name:ident($($argument:ident: $ty:ty),*);)*) => {
@@ -83,7 +71,7 @@ functions! {
     cuEventDestroy_v2(event: CUevent);
     cuEventRecord(event: CUevent, stream: CUstream);
     cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
-    cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const PoolProperties);
+    cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
     cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
     cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
     cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);

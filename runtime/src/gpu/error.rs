@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cudarc::driver::sys::CUresult;
+use super::sys::CUresult;
 
 /// A failure of the CUDA driver, a card or NVRTC.
 #[derive(Clone, Debug, thiserror::Error)]

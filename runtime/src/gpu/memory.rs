@@ -4,11 +4,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{mem, ptr};
 
-use cudarc::driver::sys::{
-    CUmemAllocationHandleType, CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemoryPool, CUresult,
+use super::driver::Driver;
+use super::sys::{
+    CUmemAllocationHandleType, CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolProps,
+    CUmemoryPool, CUresult,
 };
-
-use super::driver::{Driver, PoolProperties};
 use super::{GpuError, Stream, lock};
 
 /// gk's own pools on a card, so that the default pool's settings stay the application's.
@@ -21,12 +21,12 @@ pub(super) struct Pools {
 
 impl Pools {
     pub fn new(driver: &Driver, ordinal: usize) -> Result<Self, GpuError> {
-        let properties = PoolProperties {
-            kind: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handle_types: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location_kind: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-            location: ordinal as i32,
-            defaults: [0; 9],
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            locationType: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+            locationId: ordinal as i32,
+            rest: [0; 9],
         };
         let (mut lasting, mut passing, mut threshold) = (ptr::null_mut(), ptr::null_mut(), u64::MAX);
         // SAFETY: the pointers are to values of the types that the driver expects.

@@ -15,6 +15,7 @@ mod runnable;
 mod settings;
 mod statistics;
 mod stream;
+mod sys;
 mod tensor_map;
 #[cfg(test)]
 #[cfg(target_os = "linux")]

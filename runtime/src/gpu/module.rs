@@ -6,10 +6,9 @@ use std::ptr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUmodule};
-
 use super::card::Card;
 use super::digest::Digest;
+use super::sys::{CUfunction, CUfunction_attribute, CUmodule};
 use super::{Compiler, GpuError, lock};
 use crate::plan::{Kernel, Size};
 

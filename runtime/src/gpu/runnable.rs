@@ -1,13 +1,12 @@
 //! A plan whose kernels are loaded, and its launch. This is the path of every call, so it neither locks nor allocates.
 
 use std::sync::Arc;
-use std::{mem, ptr};
-
-use cudarc::driver::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
+use std::{array, mem, ptr};
 
 use super::card::Card;
 use super::module::Module;
 use super::statistics::Usage;
+use super::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 use super::tensor_map::Encoder;
 use super::{GpuError, Stream};
 use crate::plan::{Buffer, Kernel, Plan, Schedule, TensorMap};
@@ -141,27 +140,25 @@ impl Step {
         args.extend(operands.floats.iter().map(|float| float.to_bits()));
         args.extend(self.words.iter().map(|word| *word as u64));
 
-        // SAFETY: zero bytes are the attribute that is ignored.
-        let mut attributes: [CUlaunchAttribute; 2] = unsafe { mem::zeroed() };
+        let mut attributes: [_; 2] = array::from_fn(|_| CUlaunchAttribute {
+            id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_IGNORE,
+            pad: 0,
+            value: [0; 16],
+        });
         let mut count = 0;
         if self.overlaps {
             attributes[count].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-            attributes[count].value.programmaticStreamSerializationAllowed = 1;
+            attributes[count].value[0] = 1;
             count += 1;
         }
         if self.cluster > 1 {
             attributes[count].id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-            let value = &mut attributes[count].value;
-            (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (self.cluster, 1, 1);
+            attributes[count].value[..3].copy_from_slice(&[self.cluster, 1, 1]);
             count += 1;
         }
         let config = CUlaunchConfig {
-            gridDimX: self.blocks,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: self.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
+            gridDim: [self.blocks, 1, 1],
+            blockDim: [self.threads, 1, 1],
             sharedMemBytes: self.shared_bytes,
             hStream: stream.raw(),
             attrs: attributes.as_mut_ptr(),

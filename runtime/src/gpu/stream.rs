@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags, CUstreamCaptureStatus};
-
 use super::GpuError;
-use super::card::Card;
+use super::card::{Card, Owner};
 use super::driver::Driver;
+use super::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags, CUstreamCaptureStatus};
 use crate::plan::Target;
 
 /// A card and one of its streams. It is cheap to clone, and any thread can use it: the thread's current context is
@@ -18,7 +16,7 @@ pub struct Stream {
     pub(super) card: &'static Card,
     raw: usize,
     /// What keeps `raw` alive, unless the caller does.
-    _owner: Option<Arc<dyn Send + Sync>>,
+    _owner: Option<Owner>,
 }
 
 impl Stream {
@@ -38,7 +36,8 @@ impl Stream {
     }
 
     /// Uses a stream of cudarc's.
-    pub fn from_cudarc(stream: Arc<CudaStream>) -> Result<Self, GpuError> {
+    #[cfg(feature = "cudarc")]
+    pub fn from_cudarc(stream: Arc<cudarc::driver::CudaStream>) -> Result<Self, GpuError> {
         Ok(Self { card: Card::of(stream.context())?, raw: stream.cu_stream() as usize, _owner: Some(stream) })
     }
 

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys::{
-    CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave, CUtensorMapL2promotion, CUtensorMapSwizzle,
-};
 use gk_ir::DType;
 
 use super::GpuError;
 use super::driver::Driver;
+use super::sys::{
+    CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave, CUtensorMapL2promotion, CUtensorMapSwizzle,
+};
 use crate::plan::{MapKind, TensorMap};
 
 /// A `CUtensorMap`.

@@ -10,6 +10,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+#[cfg(feature = "cudarc")]
 use cudarc::driver::{CudaSlice, DevicePtr};
 pub use element::Element;
 use gk_ir::DType;
@@ -73,6 +74,7 @@ impl Tensor {
     ///
     /// Pass an `Arc` and keep a clone of it to use the buffer yourself. gk orders its work by that stream alone, so
     /// another stream that uses the buffer must wait for that one.
+    #[cfg(feature = "cudarc")]
     pub fn from_cudarc<T: Element>(buffer: impl Into<Arc<CudaSlice<T>>>, shape: &[usize]) -> Result<Self> {
         let buffer = buffer.into();
         let layout = row_major("from_cudarc", T::DTYPE, shape)?;

@@ -59,6 +59,7 @@ fn fills_and_copies_touch_exactly_their_bytes() {
 }
 
 #[test]
+#[cfg(feature = "cudarc")]
 #[ignore = "needs a GPU"]
 fn gpu_fills_and_copies_touch_exactly_their_bytes() {
     fill_and_copy(&Stream::new(0).unwrap());

@@ -6,11 +6,11 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::{env, fs, thread};
 
-use cudarc::driver::sys::CUstream;
 use libloading::Library;
 
 use crate::gpu::Stream;
 use crate::gpu::digest::Digest;
+use crate::gpu::sys::CUstream;
 
 /// The folder of the built library.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

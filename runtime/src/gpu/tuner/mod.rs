@@ -10,8 +10,6 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::CUresult;
-
 use self::build::{Built, build, cores};
 use self::shortlist::Field;
 use self::stopwatch::{RUN, Stopwatch, evictor};
@@ -21,6 +19,7 @@ use super::family::Standing;
 use super::log::{Progress, report};
 use super::module::Source;
 use super::runnable::{Operands, Runnable, Step};
+use super::sys::CUresult;
 use super::{Compiler, GpuError, Overrides, Stream, Tuning, statistics};
 use crate::plan::Plan;
 

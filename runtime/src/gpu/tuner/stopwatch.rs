@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, MutexGuard};
 
-use cudarc::driver::sys::CUevent_flags;
-
 use crate::gpu::module::{Module, Source};
 use crate::gpu::runnable::{Operands, Runnable, Step};
 use crate::gpu::stream::Event;
+use crate::gpu::sys::CUevent_flags;
 use crate::gpu::{GpuError, Memory, Stream, lock};
 use crate::plan::{Fragment, Kernel, Target};
 
