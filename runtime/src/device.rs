@@ -54,14 +54,15 @@ impl Device {
     /// Borrows a `CUstream`, such as PyTorch's current one.
     ///
     /// # Safety
-    /// `stream` must be zero or a stream of the card's primary context, and must outlive the device, its clones and
-    /// the tensors on them.
+    /// `stream` must be a stream of the card's primary context, and must outlive the device, its clones and the
+    /// tensors on them. 0 and 1 are the legacy default stream, and 2 is the per-thread one. A tensor that is dropped
+    /// during a graph capture lasts until gk's first allocation after it.
     pub unsafe fn from_raw_stream(ordinal: usize, stream: usize) -> Result<Self> {
         // SAFETY: the caller's promise is the same.
         Ok(Self::from_stream(unsafe { Stream::from_raw(ordinal, stream)? }))
     }
 
-    fn from_stream(stream: Stream) -> Self {
+    pub(crate) fn from_stream(stream: Stream) -> Self {
         Self { stream: Some(stream), settings: Settings::default() }
     }
 

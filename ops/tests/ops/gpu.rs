@@ -1,15 +1,19 @@
 //! The CUDA device.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use gk::cudarc::driver::CudaContext;
+use gk::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use gk::cudarc::driver::{CudaContext, CudaStream};
 use gk::{DType, Device, Schedule, Tensor};
 use gk_ops::{conv2d, flip};
 use serde_json::json;
 
 use crate::pytorch::{Case, Recorded, cases};
 use crate::{counting, cpu, floats, message, values};
+
+/// cudarc waits for the whole card when it makes a first stream, which would spoil another test's capture.
+static CAPTURE: Mutex<()> = Mutex::new(());
 
 fn card() -> Device {
     Device::cuda(0).unwrap()
@@ -103,6 +107,7 @@ fn eight_threads_on_their_own_streams_give_the_single_threaded_bits() {
 #[test]
 #[ignore = "needs a GPU"]
 fn cudarc_buffers_are_used_in_place() {
+    let _alone = CAPTURE.lock().unwrap_or_else(PoisonError::into_inner);
     let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
     let input = Tensor::from_cudarc(stream.clone_htod(&[1.0_f32, 2.0, 3.0]).unwrap(), &[3]).unwrap();
     let buffer = Arc::new(stream.alloc_zeros::<f32>(3).unwrap());
@@ -120,4 +125,59 @@ fn tensors_must_share_a_card_and_a_stream() {
     assert_eq!((there.address(), values(&there)), (here.address(), values(&host)));
     assert!(message(gk_ops::outer(&here, &host)).contains("`vec2` is on cpu, but the call runs on cuda:0"));
     assert!(message(gk_ops::outer(&here, &there)).contains("`vec2` is on another stream"));
+}
+
+/// Each step is queued by a new thread, while the card is still busy with the steps before it.
+#[test]
+#[ignore = "needs a GPU"]
+fn tensors_on_the_per_thread_stream_pass_between_threads() {
+    fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+        thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+    let stream = CudaContext::new(0).unwrap().per_thread_stream();
+    for round in 0..4 {
+        let mut expected: Vec<i32> = (round..round + (1 << 25)).collect();
+        let mut tensor = Tensor::from_cudarc(stream.clone_htod(&expected).unwrap(), &[expected.len()]).unwrap();
+        for _ in 0..5 {
+            tensor = elsewhere(|| (0..51).fold(tensor, |tensor, _| flip(&tensor, &[0]).unwrap()));
+        }
+        expected.reverse();
+        assert!(elsewhere(|| tensor.to_vec::<i32>().unwrap()) == expected, "round {round}");
+    }
+}
+
+/// Captures `work` on a stream, and runs the graph. Other tests go on meanwhile, so only this thread is restricted.
+fn capture_and_run(stream: &Arc<CudaStream>, work: impl FnOnce()) {
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    work();
+    let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    let graph = stream.end_capture(flags).unwrap().unwrap();
+    graph.launch().unwrap();
+    stream.synchronize().unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn loans_respect_the_boundary_of_a_capture() {
+    let _alone = CAPTURE.lock().unwrap_or_else(PoisonError::into_inner);
+    let context = CudaContext::new(0).unwrap();
+    let [stream, side] = [(); 2].map(|()| context.new_stream().unwrap());
+    let [captured, forked] = [&stream, &side].map(|stream| Device::from_cudarc(Arc::clone(stream)).unwrap());
+    let outside = card().with_new_stream().unwrap();
+    let input = flip(&counting(&[3]).to(&outside).unwrap(), &[0]).unwrap();
+    let [mut first, second] = [(); 2].map(|()| Tensor::zeros(DType::F32, &[3], &captured).unwrap());
+    let earlier_loans = [input.to(&captured).unwrap(), first.to(&outside).unwrap()];
+
+    capture_and_run(&stream, || {
+        flip::into(&mut first, &input.to(&captured).unwrap(), &[0]).unwrap();
+        drop(earlier_loans);
+        assert!(message(first.to(&outside)).contains("outside that capture"));
+        // This would fail if the stream had been drawn into the capture.
+        assert_eq!(values(&input), [2.0, 1.0, 0.0]);
+
+        // The loans' end joins the side stream again, without which the capture could not end.
+        side.join(&stream).unwrap();
+        flip::into(&mut second.to(&forked).unwrap(), &first.to(&forked).unwrap(), &[0]).unwrap();
+    });
+    assert_eq!([values(&first), values(&second)], [[0.0, 1.0, 2.0], [2.0, 1.0, 0.0]]);
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::driver::Driver;
 use super::memory::Pools;
 use super::module::Modules;
+use super::per_thread::Sequence;
 use super::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
 use super::{GpuError, lock};
 use crate::plan::Target;
@@ -15,7 +16,7 @@ use crate::plan::Target;
 const OLDEST_SM: u32 = 75;
 
 /// What keeps one of the driver's handles alive.
-pub(super) type Owner = Arc<dyn Send + Sync>;
+pub type Owner = Arc<dyn Send + Sync>;
 
 /// A context and what gk keeps in it. Each lives as long as the process.
 pub(super) struct Card {
@@ -29,6 +30,7 @@ pub(super) struct Card {
     pub modules: Modules,
     /// Held while launches are timed, so that two tuning runs do not disturb each other.
     pub timing: Mutex<()>,
+    pub per_thread: Sequence,
     context: CUcontext,
     /// Keeps a context that is not the primary one alive.
     _owner: Option<Owner>,
@@ -127,6 +129,7 @@ impl Card {
             pools: None,
             modules: Modules::default(),
             timing: Mutex::new(()),
+            per_thread: Sequence::default(),
             context,
             _owner,
         };

@@ -67,6 +67,12 @@ pub enum GpuError {
     /// The host was to wait for a stream whose work is being recorded, not run.
     #[error("cannot wait for a stream, or copy between it and the host, while it is being captured in a CUDA graph")]
     Capturing,
+    /// A stream was to wait for work that is being recorded in a graph which the stream has no part in.
+    #[error(
+        "cannot lend a tensor from a stream that is being captured in a CUDA graph to one outside that capture: lend \
+         it before the capture starts, or first bring the other stream into the capture with an event"
+    )]
+    CaptureBoundary,
     /// NVRTC refused a kernel.
     #[error("NVRTC could not compile `{kernel}`:\n{log}")]
     Compile {

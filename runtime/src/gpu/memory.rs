@@ -1,15 +1,13 @@
 //! Device memory: allocation in stream order, copies and fills.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{mem, ptr};
+use std::ptr;
 
 use super::driver::Driver;
 use super::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolProps,
     CUmemoryPool, CUresult,
 };
-use super::{GpuError, Stream, lock};
+use super::{GpuError, Stream, postponed};
 
 /// gk's own pools on a card, so that the default pool's settings stay the application's.
 pub(super) struct Pools {
@@ -51,10 +49,6 @@ pub struct Memory {
     captured: bool,
 }
 
-/// Memory that was dropped during a capture that had not made it, which is a time when the driver cannot free it.
-static POSTPONED: Mutex<Vec<Memory>> = Mutex::new(Vec::new());
-static ANY_POSTPONED: AtomicBool = AtomicBool::new(false);
-
 impl Memory {
     /// The address of its first byte, which is never zero.
     pub fn address(&self) -> usize {
@@ -77,13 +71,12 @@ impl Drop for Memory {
         let (card, stream) = (self.stream.card, &self.stream);
         let Ok(_current) = card.enter_relaxed() else { return };
         if !self.captured && stream.is_capturing().unwrap_or(false) {
-            lock(&POSTPONED).push(Self { stream: stream.clone(), ..*self });
-            return ANY_POSTPONED.store(true, Relaxed);
+            return postponed::postpone(Self { stream: stream.clone(), ..*self });
         }
         // SAFETY: the allocation is this value's alone, and the free is ordered after the stream's work.
         let _ = unsafe {
             match card.pools {
-                Some(_) => card.driver.cuMemFreeAsync(self.address as u64, stream.raw()),
+                Some(_) => stream.enqueue(|| card.driver.cuMemFreeAsync(self.address as u64, stream.raw())),
                 None => stream.synchronize().and_then(|()| card.driver.cuMemFree_v2(self.address as u64)),
             }
         };
@@ -104,15 +97,16 @@ impl Stream {
     fn allocate_from(&self, pool: Option<CUmemoryPool>, bytes: usize) -> Result<Memory, GpuError> {
         let _current = self.card.enter_relaxed()?;
         let captured = self.is_capturing()?;
-        if !captured && ANY_POSTPONED.load(Relaxed) && ANY_POSTPONED.swap(false, Relaxed) {
-            let postponed = mem::take(&mut *lock(&POSTPONED));
-            drop(postponed);
+        if !captured {
+            postponed::retry();
         }
         let (driver, mut address) = (self.card.driver, 0);
         // SAFETY: the pool and the stream are alive, and `address` is writable.
         let result = unsafe {
             match pool {
-                Some(pool) => driver.cuMemAllocFromPoolAsync(&mut address, bytes.max(1), pool, self.raw()),
+                Some(pool) => {
+                    self.enqueue(|| driver.cuMemAllocFromPoolAsync(&mut address, bytes.max(1), pool, self.raw()))
+                }
                 None if captured => Err(GpuError::Capturing),
                 None => driver.cuMemAlloc_v2(&mut address, bytes.max(1)),
             }
@@ -154,7 +148,7 @@ impl Stream {
         }
         let _current = self.card.enter_relaxed()?;
         self.refuse_capture()?;
-        start(self.card.driver)?;
+        self.enqueue(|| start(self.card.driver))?;
         self.synchronize()
     }
 
@@ -167,10 +161,9 @@ impl Stream {
         if count == 0 {
             return Ok(());
         }
-        let _current = self.card.enter()?;
         let (driver, to, size, stream) = (self.card.driver, to as u64, element.len(), self.raw());
         // SAFETY: the caller vouches for the memory, and each call stays inside it.
-        unsafe {
+        self.enqueue(|| unsafe {
             match *element {
                 [first, ..] if element.iter().all(|byte| *byte == first) => {
                     driver.cuMemsetD8Async(to, first, count * size, stream)
@@ -182,6 +175,6 @@ impl Stream {
                     driver.cuMemsetD2D32Async(column, size, u32::from_le_bytes(*word), 1, count, stream)
                 }),
             }
-        }
+        })
     }
 }

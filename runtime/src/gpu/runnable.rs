@@ -68,9 +68,8 @@ impl Runnable {
     /// The operands must be those that the plan was made for, with scratch memory of its size, on the stream's card.
     #[inline]
     pub unsafe fn launch(&self, stream: &Stream, operands: Operands<'_>) -> Result<(), GpuError> {
-        let _current = stream.card.enter()?;
         // SAFETY: the context is current, and the caller vouches for the rest.
-        self.steps.iter().try_for_each(|step| unsafe { step.launch(stream, operands) })
+        stream.enqueue(|| self.steps.iter().try_for_each(|step| unsafe { step.launch(stream, operands) }))
     }
 }
 

@@ -9,6 +9,11 @@ use super::driver::Driver;
 use super::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags, CUstreamCaptureStatus};
 use crate::plan::Target;
 
+/// `CU_STREAM_LEGACY`, which is another handle of stream zero.
+const LEGACY: usize = 1;
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD: usize = 2;
+
 /// A card and one of its streams. It is cheap to clone, and any thread can use it: the thread's current context is
 /// left as it was.
 #[derive(Clone)]
@@ -44,7 +49,7 @@ impl Stream {
     /// Borrows a `CUstream`. After the first use of a card, this neither allocates nor calls the driver.
     ///
     /// # Safety
-    /// `raw` must be zero or a stream of the card's primary context, and must outlive the result, its clones and the
+    /// `raw` must be 0, 1, 2 or a stream of the card's primary context, and must outlive the result, its clones and the
     /// memory allocated from them.
     #[inline]
     pub unsafe fn from_raw(ordinal: usize, raw: usize) -> Result<Self, GpuError> {
@@ -85,23 +90,50 @@ impl Stream {
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
+    /// The id of the capture that the stream is in, if any.
+    pub(super) fn capture(&self) -> Result<Option<u64>, GpuError> {
+        let _current = self.card.enter()?;
+        let (mut status, mut id) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, 0);
+        let (graph, nodes, node_count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the stream is alive, the first two results are writable, and the others are optional.
+        unsafe {
+            self.card.driver.cuStreamGetCaptureInfo_v2(self.raw(), &mut status, &mut id, graph, nodes, node_count)?
+        };
+        Ok((status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE).then_some(id))
+    }
+
+    /// Runs `queue`, which gives the stream work, with the card's context current. That work follows all that gk has
+    /// given to an equal stream on any thread.
+    #[inline]
+    pub(crate) fn enqueue<T>(&self, queue: impl FnOnce() -> Result<T, GpuError>) -> Result<T, GpuError> {
+        let _current = self.card.enter()?;
+        if self.raw == PER_THREAD { self.card.per_thread.append(self, queue) } else { queue() }
+    }
+
     /// Waits until the stream's work is done.
     pub fn synchronize(&self) -> Result<(), GpuError> {
         let _current = self.card.enter_relaxed()?;
         self.refuse_capture()?;
         // SAFETY: the stream is alive.
-        unsafe { self.card.driver.cuStreamSynchronize(self.raw()) }
+        self.enqueue(|| unsafe { self.card.driver.cuStreamSynchronize(self.raw()) })
     }
 
-    /// Makes this stream's later work wait for the work that `other` has been given so far. The host does not wait.
+    /// Makes this stream's later work wait for the work that `other` has been given so far.
+    ///
+    /// An event must not cross the boundary of a capture: one from outside spoils it, and one from inside draws the
+    /// waiting stream in, whose work then does not run. So the host waits in place of a graph, and the reverse fails.
     pub fn wait_for(&self, other: &Stream) -> Result<(), GpuError> {
         if self == other {
             return Ok(());
         }
-        let event = Event::record(other, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-        let _current = self.card.enter()?;
-        // SAFETY: both are alive, and the driver keeps a destroyed event for as long as a stream waits on it.
-        unsafe { self.card.driver.cuStreamWaitEvent(self.raw(), event.raw, 0) }
+        match (self.capture()?, other.capture()?) {
+            (ours, theirs) if ours == theirs => {
+                let event = other.enqueue(|| Event::record(other, CUevent_flags::CU_EVENT_DISABLE_TIMING))?;
+                self.enqueue(|| event.hold(self))
+            }
+            (_, None) => other.synchronize(),
+            (_, Some(_)) => Err(GpuError::CaptureBoundary),
+        }
     }
 
     /// Asking the driver to wait during a capture would spoil the capture as well as fail.
@@ -112,7 +144,8 @@ impl Stream {
 
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.card, other.card) && self.raw == other.raw
+        let handle = |stream: &Self| if stream.raw == LEGACY { 0 } else { stream.raw };
+        ptr::eq(self.card, other.card) && handle(self) == handle(other)
     }
 }
 
@@ -141,6 +174,11 @@ pub(super) struct Event {
     raw: CUevent,
 }
 
+// SAFETY: the driver's handles can be used from any thread.
+unsafe impl Send for Event {}
+// SAFETY: as above.
+unsafe impl Sync for Event {}
+
 impl Event {
     /// Marks the end of the work that `stream` has been given so far.
     pub fn record(stream: &Stream, flags: CUevent_flags) -> Result<Self, GpuError> {
@@ -152,6 +190,20 @@ impl Event {
         // SAFETY: both are alive, and of one context.
         unsafe { card.driver.cuEventRecord(raw, stream.raw())? };
         Ok(event)
+    }
+
+    /// Makes the later work of `stream` wait for this point.
+    pub fn hold(&self, stream: &Stream) -> Result<(), GpuError> {
+        let _current = stream.card.enter()?;
+        // SAFETY: both are alive, and the driver keeps a destroyed event for as long as a stream waits on it.
+        unsafe { stream.card.driver.cuStreamWaitEvent(stream.raw(), self.raw, 0) }
+    }
+
+    /// Waits until the card has passed this point.
+    pub fn synchronize(&self) -> Result<(), GpuError> {
+        let _current = self.card.enter_relaxed()?;
+        // SAFETY: the event is alive.
+        unsafe { self.card.driver.cuEventSynchronize(self.raw) }
     }
 
     /// The microseconds since an earlier event. The card must have passed both.

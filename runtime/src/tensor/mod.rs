@@ -79,10 +79,13 @@ impl Tensor {
         let buffer = buffer.into();
         let layout = row_major("from_cudarc", T::DTYPE, shape)?;
         expect_count("from_cudarc", "elements", buffer.len(), layout.element_count())?;
-        let device = Device::from_cudarc(Arc::clone(buffer.stream()))?;
+        let stream = crate::gpu::Stream::from_cudarc(Arc::clone(buffer.stream()))?;
         let address = buffer.device_ptr(buffer.stream()).0 as usize;
         check_address("from_cudarc", address, &layout)?;
-        Ok(Self::new(Storage::kept_by(buffer), device, address, layout))
+        // What this thread has queued for the buffer must come before gk's work on it from any other.
+        stream.enqueue(|| Ok(()))?;
+        let device = Device::from_stream(stream.clone());
+        Ok(Self::new(Storage::kept_by(storage::Foreign { _buffer: buffer, stream }), device, address, layout))
     }
 
     /// Views memory that something else owns. `address` is that of element `[0, 0, ..]`, and strides count elements.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::gpu::Stream;
+use crate::gpu::{Loan, Stream};
 use crate::{Device, Error, Result};
 
 /// Memory that any number of tensors view.
@@ -38,8 +38,7 @@ impl Storage {
 
     /// The same memory, for use on `guest` once `home` has done the work that it has now.
     pub fn lend(self: &Arc<Self>, home: &Stream, guest: &Stream) -> Result<Arc<Self>> {
-        guest.wait_for(home)?;
-        Ok(Self::kept_by(Loan { storage: Arc::clone(self), home: home.clone(), guest: guest.clone() }))
+        Ok(Self::kept_by(Loan::new(Arc::clone(self) as _, home, guest)?))
     }
 
     /// The right to read or to write, unless that would race with another thread. It never waits, so it cannot
@@ -91,18 +90,17 @@ impl Drop for Host {
     }
 }
 
-/// Card memory is freed in the order of its own stream, which must therefore wait for any other that used it.
-struct Loan {
-    storage: Arc<Storage>,
-    home: Stream,
-    guest: Stream,
+/// A buffer of cudarc's, which frees itself on its stream as the dropping thread knows that stream.
+#[cfg(feature = "cudarc")]
+pub(super) struct Foreign<T> {
+    pub _buffer: Arc<cudarc::driver::CudaSlice<T>>,
+    pub stream: Stream,
 }
 
-impl Drop for Loan {
+#[cfg(feature = "cudarc")]
+impl<T> Drop for Foreign<T> {
     fn drop(&mut self) {
-        if let Err(error) = self.home.wait_for(&self.guest) {
-            tracing::warn!(%error, "could not order one stream after another, so the memory they share is leaked");
-            std::mem::forget(Arc::clone(&self.storage));
-        }
+        // This puts the free after gk's work from other threads. It fails only if the context is lost.
+        let _ = self.stream.enqueue(|| Ok(()));
     }
 }

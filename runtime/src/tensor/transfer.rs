@@ -44,7 +44,7 @@ impl Tensor {
     /// The tensor on another device, with the same order of dimensions in memory.
     ///
     /// Nothing is copied if only the settings or the stream differ. The new stream then waits for the work that the
-    /// old one has now.
+    /// old one has now. A stream that is being captured in a graph can lend only to another in the same capture.
     pub fn to(&self, device: &Device) -> Result<Self> {
         if self.device().card_id() != device.card_id() {
             let dense = self.dense_in(&self.0.layout.order())?;

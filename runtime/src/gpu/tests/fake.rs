@@ -76,6 +76,10 @@ pub struct Fake {
     pub modules: u64,
     pub allocated: u64,
     pub room: u64,
+    /// The time on its stream of the last free.
+    pub freed_at: u64,
+    /// The time of the last point that the host waited for.
+    pub waited_until: u64,
     pub blocks: u64,
     pub threads: u64,
     pub shared: u64,
@@ -101,9 +105,17 @@ pub fn set_room(bytes: u64) {
 }
 
 pub fn capturing<T>(stream: &Stream, work: impl FnOnce() -> T) -> T {
-    let capture = symbol::<extern "C" fn(CUstream, c_int)>("fake_capture");
-    capture(stream.raw(), 1);
+    in_capture(1, stream, work)
+}
+
+/// Runs `work` while the stream is in the capture of this id.
+pub fn in_capture<T>(id: c_int, stream: &Stream, work: impl FnOnce() -> T) -> T {
+    let capture = |id| {
+        let _current = stream.card.enter().unwrap();
+        symbol::<extern "C" fn(CUstream, c_int)>("fake_capture")(stream.raw(), id);
+    };
+    capture(id);
     let result = work();
-    capture(stream.raw(), 0);
+    capture(0);
     result
 }

@@ -10,8 +10,9 @@
 #include <string.h>
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, ILLEGAL_ADDRESS = 700 };
-enum { OUT_OF_RESOURCES = 701, CAPTURE_UNSUPPORTED = 900, RELAXED = 2 };
+enum { OUT_OF_RESOURCES = 701, CAPTURE_UNSUPPORTED = 900, CAPTURE_ISOLATION = 905, RELAXED = 2 };
 
+// `capturing` is the id of a capture or 0, and `clock` the time at which the work so far ends. An event is a copy.
 typedef struct {
   int card, capturing;
   double clock;
@@ -38,6 +39,7 @@ typedef struct {
 // What tests read and set. `Fake` in fake.rs mirrors it.
 struct {
   _Atomic uint64_t launches, modules, allocated, room;
+  _Atomic uint64_t freed_at, waited_until;
   uint64_t blocks, threads, shared, cluster, overlaps, args[48];
 } fake = {.room = 1ull << 32};
 
@@ -45,11 +47,15 @@ static _Thread_local intptr_t contexts[8];
 static _Thread_local int depth, mode;
 static _Atomic int captures, sticky;
 static Stream default_streams[2] = {{.card = 0}, {.card = 1}};
+static _Thread_local Stream per_thread_streams[2] = {{.card = 0}, {.card = 1}};
 
 static int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 static int card(void) { return contexts[depth] - 1; }
-static Stream* resolve(Stream* stream) { return stream ? stream : &default_streams[card()]; }
-void fake_capture(Stream* stream, int on) { stream->capturing = on, captures += on ? 1 : -1; }
+static Stream* resolve(Stream* stream) {
+  uintptr_t handle = (uintptr_t)stream;
+  return handle > 2 ? stream : &(handle == 2 ? per_thread_streams : default_streams)[card()];
+}
+void fake_capture(Stream* stream, int id) { resolve(stream)->capturing = id, captures += id ? 1 : -1; }
 
 #define REQUIRE(condition, error) \
   if (!(condition)) return error
@@ -128,35 +134,47 @@ int cuStreamDestroy_v2(Stream* stream) {
 }
 int cuStreamIsCapturing(Stream* stream, int* status) {
   ON(stream);
-  *status = stream->capturing;
+  *status = !!stream->capturing;
   return 0;
 }
-int cuStreamSynchronize(Stream* s) {
-  ON(s);
-  UNSAFE_IN_CAPTURE;
-  REQUIRE(!s->capturing, CAPTURE_UNSUPPORTED);
-  return 0;
-}
-int cuStreamWaitEvent(Stream* stream, double* event, unsigned flags) {
+int cuStreamGetCaptureInfo_v2(Stream* stream, int* status, uint64_t* id) {
   ON(stream);
+  *status = !!(*id = stream->capturing);
   return 0;
 }
-int cuEventCreate(double** event, unsigned flags) {
+int cuEventSynchronize(Stream* event) {
+  UNSAFE_IN_CAPTURE;
+  REQUIRE(!event->capturing, CAPTURE_UNSUPPORTED);
+  fake.waited_until = event->clock;
+  return 0;
+}
+int cuStreamSynchronize(Stream* stream) {
+  ON(stream);
+  return cuEventSynchronize(stream);
+}
+int cuStreamWaitEvent(Stream* stream, Stream* event, unsigned flags) {
+  ON(stream);
+  REQUIRE(!stream->capturing || stream->capturing == event->capturing, CAPTURE_ISOLATION);
+  stream->capturing = event->capturing;
+  if (stream->clock < event->clock) stream->clock = event->clock;
+  return 0;
+}
+int cuEventCreate(Stream** event, unsigned flags) {
   IN_CONTEXT;
-  *event = malloc(sizeof(double));
+  *event = malloc(sizeof(Stream));
   return 0;
 }
-int cuEventDestroy_v2(double* event) {
+int cuEventDestroy_v2(Stream* event) {
   free(event);
   return 0;
 }
-int cuEventRecord(double* event, Stream* stream) {
+int cuEventRecord(Stream* event, Stream* stream) {
   ON(stream);
-  *event = stream->clock;
+  *event = *stream;
   return 0;
 }
-int cuEventElapsedTime(float* ms, double* start, double* end) {
-  *ms = (*end - *start) / 1e3;
+int cuEventElapsedTime(float* ms, Stream* start, Stream* end) {
+  *ms = (end->clock - start->clock) / 1e3;
   return 0;
 }
 
@@ -181,6 +199,7 @@ int cuMemFreeAsync(char* address, Stream* stream) {
   ON(stream);
   if (stream->capturing && !block->captured) abort();
   fake.allocated -= block->bytes;
+  fake.freed_at = stream->clock;
   free(block);
   return 0;
 }

@@ -4,6 +4,7 @@ mod device;
 pub(super) mod fake;
 mod families;
 mod launching;
+mod streams;
 mod tuning;
 
 use std::path::Path;
