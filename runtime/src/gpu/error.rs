@@ -38,15 +38,24 @@ pub enum GpuError {
         /// Its compute capability, such as 70.
         sm: u32,
     },
-    /// No NVRTC that suits the driver was found.
-    #[error(
-        "NVRTC, which compiles gk's kernels, was not found: run `pip install \"{}\"`, install the CUDA {major} \
-         toolkit, or set GK_NVRTC to the path of libnvrtc.so.{major}",
-        if *major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc==13.*" }
-    )]
+    /// No NVRTC was found.
+    #[error("NVRTC, which compiles gk's kernels, was not found: {}", how_to_get_nvrtc(*major))]
     NoNvrtc {
         /// The newest major version that the driver can work with.
         major: u32,
+    },
+    /// Each NVRTC that was found is too old for the card, too new for the driver, or broken.
+    #[error(
+        "found no NVRTC that suits the driver and the card: {}{}",
+        how_to_get_nvrtc(*major),
+        rejected.iter().map(|(path, why)| format!("\n- cannot use {} as NVRTC ({why})", path.display())).collect::<String>()
+    )]
+    #[non_exhaustive]
+    UnsuitableNvrtc {
+        /// The newest major version that the driver can work with.
+        major: u32,
+        /// Each file, and what is wrong with it.
+        rejected: Vec<(PathBuf, String)>,
     },
     /// A file was taken for NVRTC, but cannot serve.
     #[error("cannot use {} as NVRTC ({reason}): set GK_NVRTC to the path of libnvrtc.so.12 or .13", path.display())]
@@ -110,6 +119,14 @@ pub enum GpuError {
         /// The driver's words for it.
         description: String,
     },
+}
+
+fn how_to_get_nvrtc(major: u32) -> String {
+    let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc==13.*" };
+    format!(
+        "run `pip install \"{package}\" --upgrade`, install the latest CUDA {major} toolkit, or set GK_NVRTC to the \
+         path of its libnvrtc.so.{major}"
+    )
 }
 
 /// The first failures in full, and the rest by their first lines: they are usually all one fault.

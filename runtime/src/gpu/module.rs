@@ -97,7 +97,7 @@ unsafe impl Sync for Module {}
 
 impl Module {
     fn load(card: &'static Card, source: &Source) -> Result<Self, GpuError> {
-        let cubin = Compiler::get()?.compile_cached(&source.name, &source.text, &card.target)?;
+        let cubin = Compiler::get(&card.target)?.compile_cached(&source.name, &source.text, &card.target)?;
         let name = CString::new(&*source.name).unwrap_or_default();
         let _current = card.enter_relaxed()?;
         let mut raw = ptr::null_mut();

@@ -115,10 +115,11 @@ fn scratch_memory_is_at_most_twice_the_tensors_unless_a_sum_is_split() {
 fn faults(call: &Call<'_>, plan: &Plan, target: &Target, spills_allowed: bool) -> Vec<String> {
     let fault = |kernel: &plan::Kernel| {
         let what = format!("{} on sm_{}, {}, {}", call.name, target.sm, plan.label, kernel.name);
-        let cubin = match Compiler::get().unwrap().compile_cached(&kernel.name, &kernel.render(|_| false).0, target) {
-            Ok(cubin) => cubin,
-            Err(why) => return Some(format!("{what}: {why}")),
-        };
+        let cubin =
+            match Compiler::get(target).unwrap().compile_cached(&kernel.name, &kernel.render(|_| false).0, target) {
+                Ok(cubin) => cubin,
+                Err(why) => return Some(format!("{what}: {why}")),
+            };
         println!("{what}: {} registers, {} bytes of stack", cubin.registers, cubin.stack_bytes);
         if let Some(folder) = env::var_os("GK_SOURCE_DIR") {
             let name = what.replace(|c: char| !c.is_ascii_alphanumeric(), "_");

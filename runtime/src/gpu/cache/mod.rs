@@ -28,15 +28,17 @@ const A_WHILE: Duration = Duration::from_secs(3600);
 /// A kind of entry.
 #[derive(Clone, Copy)]
 pub(super) enum Shelf {
+    Compilers,
     Kernels,
     Tuning,
 }
 
 impl Shelf {
-    const ALL: [Self; 2] = [Self::Kernels, Self::Tuning];
+    const ALL: [Self; 3] = [Self::Compilers, Self::Kernels, Self::Tuning];
 
     fn folder(self) -> &'static str {
         match self {
+            Self::Compilers => "compilers",
             Self::Kernels => "kernels",
             Self::Tuning => "tuning",
         }

@@ -6,6 +6,7 @@ use std::ptr;
 
 use libloading::Library;
 
+use super::release::Release;
 use crate::gpu::driver::loader_message;
 
 type Program = *mut c_void;
@@ -16,7 +17,7 @@ struct Getter(unsafe extern "C" fn(Program, *mut usize) -> c_int, unsafe extern 
 
 /// A loaded NVRTC.
 pub(super) struct Nvrtc {
-    pub major: c_int,
+    pub release: Release,
     create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
     compile: unsafe extern "C" fn(Program, c_int, Strings) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
@@ -30,15 +31,17 @@ impl Nvrtc {
     pub fn load(path: &Path) -> Result<Self, String> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the signatures are those of nvrtc.h, and the library lives as long as the pointers.
-        let loaded = (|| unsafe {
+        (|| unsafe {
             let library = Library::new(path)?;
-            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
-                &mut major, &mut minor,
-            );
+            library.get::<unsafe extern "C" fn(*mut u32, *mut u32) -> c_int>("nvrtcVersion")?(&mut major, &mut minor);
             // NVRTC opens this by name alone, which works off the loader's path only if it is open already.
             let builtins = Library::new(path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}"))).ok();
+            let mut count = 0;
+            library.get::<unsafe extern "C" fn(*mut u32) -> c_int>("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut sms = vec![0; count as usize];
+            library.get::<unsafe extern "C" fn(*mut u32) -> c_int>("nvrtcGetSupportedArchs")?(sms.as_mut_ptr());
             Ok(Self {
-                major,
+                release: Release { major, minor, sms },
                 create: *library.get("nvrtcCreateProgram")?,
                 compile: *library.get("nvrtcCompileProgram")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
@@ -46,11 +49,8 @@ impl Nvrtc {
                 cubin: Getter(*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
                 _libraries: (library, builtins),
             })
-        })();
-        match loaded.map_err(|error| loader_message(&error))? {
-            _ if major < 12 => Err(format!("it is version {major}.{minor}")),
-            nvrtc => Ok(nvrtc),
-        }
+        })()
+        .map_err(|error| loader_message(&error))
     }
 
     /// Gives the cubin and the log, or else the log.

@@ -1,15 +1,14 @@
-//! Finds NVRTC's file, without loading it.
+//! Finds the files that may be NVRTC, without loading them.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::{env, fs, iter};
 
-use crate::gpu::driver::Driver;
-use crate::gpu::{GpuError, lock};
+use crate::gpu::lock;
 
-/// The major versions that gk works with, newest first.
-const MAJORS: [u32; 2] = [13, 12];
+/// The library's names, newest first. The last is too old to use, but an error should say that it was seen.
+const NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
 /// Where a toolkit, a Python environment or a package folder keeps libraries.
 const LIBRARY_FOLDERS: [&str; 5] = ["", "lib64", "lib", "nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"];
 const SYSTEM_FOLDERS: [&str; 4] =
@@ -22,18 +21,24 @@ pub fn add_nvrtc_folder(folder: impl Into<PathBuf>) {
     lock(&ADDED).push(folder.into());
 }
 
-/// The first NVRTC whose cubins the driver, if there is one, can run.
-pub(super) fn locate() -> Result<PathBuf, GpuError> {
-    let newest = Driver::get().map_or(u32::MAX, |driver| driver.version as u32 / 1000);
-    let majors: Vec<u32> = MAJORS.into_iter().filter(|major| *major <= newest).collect();
-    if let Some(path) = variable("GK_NVRTC") {
-        let file = if path.is_file() { Some(path.clone()) } else { search(&path, &majors) };
-        return file
-            .ok_or_else(|| GpuError::BadNvrtc { path, reason: "it holds no NVRTC that suits the driver".into() });
+/// The files that `GK_NVRTC` allows, or else all that can be found, in order of preference. Some may come twice.
+pub(super) fn candidates() -> Box<dyn Iterator<Item = PathBuf>> {
+    match chosen() {
+        Some(path) if path.is_file() => Box::new(iter::once(path)),
+        Some(folder) => Box::new(search(&folder)),
+        None => Box::new(folders().filter(|folder| folder.is_absolute()).flat_map(|folder| search(&folder))),
     }
+}
+
+/// The file or folder that the user chose.
+pub(super) fn chosen() -> Option<PathBuf> {
+    variable("GK_NVRTC")
+}
+
+fn folders() -> impl Iterator<Item = PathBuf> {
     let added = lock(&ADDED).clone();
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
-    let mut folders = loaded()
+    loaded()
         .into_iter()
         .chain(added)
         .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable))
@@ -42,19 +47,16 @@ pub(super) fn locate() -> Result<PathBuf, GpuError> {
         .chain(environments.flat_map(|prefix| site_packages(&prefix).chain([prefix])))
         // These two start programs, so they come last.
         .chain(iter::once_with(python_path).flatten())
-        .chain(iter::once_with(loader_cache).flatten());
-    folders
-        .find_map(|folder| folder.is_absolute().then(|| search(&folder, &majors))?)
-        .ok_or(GpuError::NoNvrtc { major: newest.min(MAJORS[0]) })
+        .chain(iter::once_with(loader_cache).flatten())
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn search(folder: &Path, majors: &[u32]) -> Option<PathBuf> {
-    let files = |major| LIBRARY_FOLDERS.map(|inner| folder.join(inner).join(format!("libnvrtc.so.{major}")));
-    majors.iter().flat_map(files).find(|file| file.is_file())
+fn search(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let files = NAMES.map(|name| LIBRARY_FOLDERS.map(|inner| folder.join(inner).join(name)));
+    files.into_iter().flatten().filter(|file| file.is_file())
 }
 
 fn site_packages(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -93,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_newest_version_that_the_driver_can_run_is_found_in_an_environment() {
+    fn an_environments_versions_are_found_newest_first() {
         let prefix = tempfile::tempdir().unwrap();
         let packages = prefix.path().join("lib/python3.12/site-packages");
         let files =
@@ -102,10 +104,8 @@ mod tests {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();
         }
-        let find = |majors| site_packages(prefix.path()).find_map(|folder| search(&folder, majors));
-        assert_eq!(find(&[13, 12]).as_ref(), Some(&files[0]));
-        assert_eq!(find(&[12]).as_ref(), Some(&files[1]));
-        assert_eq!(search(prefix.path(), &MAJORS), None);
+        assert_eq!(site_packages(prefix.path()).flat_map(|folder| search(&folder)).collect::<Vec<_>>(), files);
+        assert_eq!(search(prefix.path()).next(), None);
     }
 
     #[test]

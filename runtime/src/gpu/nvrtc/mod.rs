@@ -2,21 +2,27 @@
 
 mod library;
 mod locate;
+mod release;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Instant;
 use std::{env, fs, io, thread};
 
 pub use locate::add_nvrtc_folder;
 
 use self::library::Nvrtc;
+use self::release::{Release, identity};
 use super::cache::{Cache, Shelf};
 use super::digest::Digest;
+use super::driver::Driver;
 use super::log::report;
-use super::{GpuError, statistics};
+use super::{GpuError, lock, statistics};
 use crate::plan::{HEADERS, Target};
 
+/// The newest major version that gk looks for.
+const NEWEST: u32 = 13;
 const OPTIONS: [&str; 4] = ["-std=c++17", "-default-device", "-lineinfo", "--ptxas-options=-v"];
 
 /// A compiled kernel.
@@ -57,7 +63,7 @@ impl Cubin {
     }
 }
 
-/// The NVRTC that this process uses, which is loaded only when something has to be compiled.
+/// An NVRTC, which is loaded only when something has to be compiled.
 pub struct Compiler {
     path: PathBuf,
     /// Covers all that goes into a cubin but its source and architecture.
@@ -68,23 +74,47 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// Finds NVRTC.
-    pub fn get() -> Result<&'static Self, GpuError> {
-        static FOUND: OnceLock<Compiler> = OnceLock::new();
-        if let Some(compiler) = FOUND.get() {
-            return Ok(compiler);
+    /// The first NVRTC that compiles for a kind of card, and whose cubins the driver, if there is one, can run.
+    pub fn get(target: &Target) -> Result<&'static Self, GpuError> {
+        static FOUND: Mutex<BTreeMap<u32, &Compiler>> = Mutex::new(BTreeMap::new());
+        Ok(match lock(&FOUND).entry(target.sm) {
+            Entry::Occupied(entry) => entry.get(),
+            Entry::Vacant(entry) => entry.insert(Box::leak(Box::new(Self::find(target.sm)?))),
+        })
+    }
+
+    fn find(sm: u32) -> Result<Self, GpuError> {
+        let driver = Driver::get().map_or(u32::MAX, |driver| driver.version as u32 / 1000);
+        let mut rejected: Vec<(PathBuf, String)> = Vec::new();
+        for path in locate::candidates().map(|path| path.canonicalize().unwrap_or(path)) {
+            if rejected.iter().all(|(seen, _)| *seen != path) {
+                match Self::open(&path, sm, driver) {
+                    Ok(compiler) => return Ok(compiler),
+                    Err(reason) => {
+                        report!(INFO, "compile", "passing over {}: {reason}", path.display());
+                        rejected.push((path, reason));
+                    }
+                }
+            }
         }
-        let path = locate::locate()?;
-        let path = path.canonicalize().unwrap_or(path);
-        // Asking for the version would mean loading 100 MB. The size tells releases apart, wherever they are installed.
-        let size = fs::metadata(&path)
-            .map_err(|error| GpuError::BadNvrtc { path: path.clone(), reason: error.to_string() })?
-            .len();
+        let major = driver.min(NEWEST);
+        Err(match locate::chosen() {
+            _ if !rejected.is_empty() => GpuError::UnsuitableNvrtc { major, rejected },
+            Some(path) => GpuError::BadNvrtc { path, reason: "it holds no NVRTC that suits the driver".into() },
+            None => GpuError::NoNvrtc { major },
+        })
+    }
+
+    fn open(path: &Path, sm: u32, driver: u32) -> Result<Self, String> {
+        let identity = identity(path).map_err(|error| error.to_string())?;
+        let (release, loaded) = Release::of(path, identity)?;
+        release.check(sm, driver)?;
         let sources = env::var_os("GK_SOURCE_DIR").and_then(|folder| std::path::absolute(folder).ok());
         let sources = sources.map(|folder| folder.join(HEADERS_DIGEST.to_string()));
-        let digest = HEADERS_DIGEST.and_value((size, OPTIONS, &sources));
+        let digest = HEADERS_DIGEST.and_value((identity, OPTIONS, &sources));
         report!(DEBUG, "compile", "using {}", path.display());
-        Ok(FOUND.get_or_init(|| Self { path, digest, sources, library: OnceLock::new() }))
+        let library = loaded.map_or_else(OnceLock::new, |nvrtc| OnceLock::from(Ok(nvrtc)));
+        Ok(Self { path: path.into(), digest, sources, library })
     }
 
     /// The library's file.
@@ -99,7 +129,7 @@ impl Compiler {
         let nvrtc = nvrtc.map_err(|reason| GpuError::BadNvrtc { path: self.path.clone(), reason: reason.clone() })?;
         let mut options: Vec<_> = OPTIONS.map(String::from).into();
         options.push(format!("-arch={}", target.arch()));
-        if nvrtc.major >= 13 {
+        if nvrtc.release.major >= 13 {
             // Its own cache would store a second copy, and initialise the driver to do so.
             options.push("--no-cache".into());
         }
@@ -112,7 +142,13 @@ impl Compiler {
             None => (format!("{name}.cu"), HEADERS),
         };
         let result = with_deep_stack(|| nvrtc.compile(&file, source, headers, &options));
-        let (image, log) = result.map_err(|log| GpuError::Compile { kernel: name.into(), log })?;
+        let (image, log) = result.map_err(|log| {
+            if log.contains("failed to open libnvrtc-builtins") {
+                GpuError::BadNvrtc { path: self.path.clone(), reason: "its libnvrtc-builtins is missing".into() }
+            } else {
+                GpuError::Compile { kernel: name.into(), log }
+            }
+        })?;
         let cubin = Cubin::new(image, log);
         let Cubin { registers, stack_bytes, spill_bytes, log, .. } = &cubin;
         let (arch, ms) = (target.arch(), start.elapsed().as_millis());
@@ -197,7 +233,7 @@ mod tests {
             *p = local[*p & 63];
         }"#;
         for (_, target) in Target::NAMED {
-            let cubin = Compiler::get().unwrap().compile("pick", source, target).unwrap();
+            let cubin = Compiler::get(target).unwrap().compile("pick", source, target).unwrap();
             assert!(cubin.image.starts_with(b"\x7fELF"));
             assert!(cubin.registers > 0 && cubin.stack_bytes == 256 && cubin.spill_bytes == 0, "{}", cubin.log);
         }
@@ -206,7 +242,8 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC"]
     fn nvrtc_errors_carry_the_log() {
-        let error = Compiler::get().unwrap().compile("broken", "\nint x = missing;", &Target::H100).unwrap_err();
+        let target = &Target::H100;
+        let error = Compiler::get(target).unwrap().compile("broken", "\nint x = missing;", target).unwrap_err();
         assert!(error.to_string().contains(r#"broken.cu(2): error: identifier "missing" is undefined"#), "{error}");
     }
 }

@@ -12,21 +12,28 @@ use crate::gpu::Stream;
 use crate::gpu::digest::Digest;
 use crate::gpu::sys::CUstream;
 
+const SOURCE: &str = include_str!("fake_cuda.c");
+
 /// The folder of the built library.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = include_str!("fake_cuda.c");
-    let folder = env::current_exe().unwrap().with_file_name(format!("fake-cuda-{}", Digest::of(source)));
+    let folder = env::current_exe().unwrap().with_file_name(format!("fake-cuda-{}", Digest::of(SOURCE)));
     if !folder.exists() {
         let draft = tempfile::tempdir_in(folder.parent().unwrap()).unwrap();
-        fs::write(draft.path().join("fake.c"), source).unwrap();
-        let arguments = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", "libcuda.so.1", "fake.c"];
-        assert!(Command::new("cc").args(arguments).current_dir(&draft).status().unwrap().success());
+        build(draft.path(), "libcuda.so.1", &[]);
         fs::copy(draft.path().join("libcuda.so.1"), draft.path().join("libnvrtc.so.13")).unwrap();
         // If this fails, another run has built it meanwhile.
         let _ = fs::rename(&draft, &folder);
     }
     folder
 });
+
+/// Builds the library in a folder, under this name and with these further options for the C compiler.
+pub fn build(folder: &Path, name: &str, options: &[&str]) {
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("fake.c"), SOURCE).unwrap();
+    let arguments = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", name, "fake.c"];
+    assert!(Command::new("cc").args(arguments).args(options).current_dir(folder).status().unwrap().success());
+}
 
 /// Whether this process was started by [`child`].
 pub fn in_child() -> bool {

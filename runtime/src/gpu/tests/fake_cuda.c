@@ -2,12 +2,17 @@
 // contexts and graph capture. A "cubin" is its source, in which these words have effects:
 //   micros=N  takes N microseconds     #error  does not compile     refused  does not launch     faults  kills the card
 //   again=N   takes N more if it follows itself
-// FAKE_VERSION and FAKE_CARDS in the environment set the driver's version and its number of cards.
+// FAKE_VERSION, FAKE_CARDS and FAKE_MAJOR in the environment set the driver's version, its number of cards and their
+// generation. As NVRTC, it is the release that the macro RELEASE says.
 
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifndef RELEASE
+#define RELEASE 130
+#endif
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, ILLEGAL_ADDRESS = 700 };
 enum { OUT_OF_RESOURCES = 701, CAPTURE_UNSUPPORTED = 900, CAPTURE_ISOLATION = 905, RELAXED = 2 };
@@ -93,8 +98,8 @@ int cuDeviceGetName(char* name, int capacity, int device) {
   return 0;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  static const int values[128] = {[16] = 132, [38] = 50 << 20, [75] = 9, [81] = 228 << 10, [97] = 227 << 10, [115] = 1};
-  *value = values[attribute];
+  static const int values[128] = {[16] = 132, [38] = 50 << 20, [81] = 228 << 10, [97] = 227 << 10, [115] = 1};
+  *value = attribute == 75 ? setting("FAKE_MAJOR", 9) : values[attribute];
   return 0;
 }
 
@@ -310,8 +315,17 @@ int cuTensorMapReplaceAddress(uint64_t* map, uint64_t address) {
 }
 
 int nvrtcVersion(int* major, int* minor) {
-  *major = 13;
-  *minor = 0;
+  *major = RELEASE / 10;
+  *minor = RELEASE % 10;
+  return 0;
+}
+int nvrtcGetNumSupportedArchs(int* count) {
+  *count = RELEASE < 128 ? 1 : 2;
+  return 0;
+}
+int nvrtcGetSupportedArchs(int* sms) {
+  sms[0] = 90;
+  if (RELEASE >= 128) sms[1] = 120;
   return 0;
 }
 int nvrtcCreateProgram(char** program, const char* source) {

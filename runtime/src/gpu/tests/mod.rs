@@ -4,6 +4,7 @@ mod device;
 pub(super) mod fake;
 mod families;
 mod launching;
+mod nvrtc;
 mod streams;
 mod tuning;
 

@@ -67,7 +67,7 @@ impl Search {
     /// The operands, which need no scratch memory, must be those of the launch, and free for the stream to use.
     pub unsafe fn choose(&mut self, stream: &Stream, operands: Operands<'_>) -> Result<Choice, GpuError> {
         let Launch { card, tuning, .. } = self.launch;
-        let key = self.launch.key.and(&card.name).and_value(Compiler::get()?.digest);
+        let key = self.launch.key.and(&card.name).and_value(Compiler::get(&card.target)?.digest);
         let winners = records::winners(key, tuning);
         let missing = |plan| {
             self.sources(plan).iter().map(|source| source.digest).filter(|digest| !card.modules.has(*digest)).collect()

@@ -111,7 +111,7 @@ mod tests {
     fn nvrtc_compiles_the_evictor_for_every_named_card() {
         for (_, target) in Target::NAMED {
             let (_, source) = evictor(target);
-            let cubin = Compiler::get().unwrap().compile(&source.name, &source.text, target).unwrap();
+            let cubin = Compiler::get(target).unwrap().compile(&source.name, &source.text, target).unwrap();
             assert!(cubin.stack_bytes == 0 && !cubin.log.contains("warning"), "{}", cubin.log);
         }
     }
