@@ -4,6 +4,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
+use crate::fork::PerProcess;
 use crate::gpu::{GpuError, Stream};
 use crate::settings::Settings;
 use crate::{Result, Schedule, Tuning};
@@ -29,8 +30,8 @@ impl Device {
 
     /// A CUDA card. All devices that this gives for one card share a stream.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        static STREAMS: Mutex<BTreeMap<usize, Stream>> = Mutex::new(BTreeMap::new());
-        let mut streams = STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        static STREAMS: PerProcess<Mutex<BTreeMap<usize, Stream>>> = PerProcess::new();
+        let mut streams = STREAMS.get().lock().unwrap_or_else(PoisonError::into_inner);
         Ok(Self::from_stream(match streams.entry(ordinal) {
             Entry::Occupied(entry) => entry.get().clone(),
             Entry::Vacant(entry) => entry.insert(Stream::new(ordinal)?).clone(),
@@ -78,7 +79,8 @@ impl Device {
         self
     }
 
-    /// Whether a `dot` of f32 may round its operands to TF32, to run on the tensor cores. By default it may not.
+    /// Whether a `dot` of f32 may round its operands to TF32, to run on the tensor cores. By default it may not,
+    /// and with `NVIDIA_TF32_OVERRIDE=0` in the environment it never does.
     #[must_use]
     pub fn with_tf32(mut self, allowed: bool) -> Self {
         self.settings.tf32 = allowed;

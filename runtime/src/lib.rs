@@ -28,10 +28,12 @@ pub mod call;
 pub mod cpu;
 mod device;
 mod error;
+mod fork;
 #[doc(hidden)]
 pub mod gpu;
 #[doc(hidden)]
 pub mod grid;
+mod interrupt;
 #[doc(hidden)]
 pub mod plan;
 mod settings;

@@ -1,7 +1,8 @@
 //! How ops run: what a [`crate::Device`] asks for, and otherwise the environment.
 
 use std::env;
-use std::sync::OnceLock;
+
+use once_cell::race::{OnceBool, OnceBox};
 
 use crate::{Error, Result, Schedule, Tuning};
 
@@ -17,19 +18,14 @@ pub(crate) struct Settings {
 impl Settings {
     /// Takes the open choices from the environment, as it was when it first made sense.
     pub fn or_environment(self) -> Result<Self> {
-        static ENVIRONMENT: OnceLock<Settings> = OnceLock::new();
-        let environment = match ENVIRONMENT.get() {
-            Some(environment) => *environment,
-            None => {
-                let read = Self::read(|name| env::var_os(name).map(|value| value.to_string_lossy().into_owned()))?;
-                *ENVIRONMENT.get_or_init(|| read)
-            }
-        };
+        static ENVIRONMENT: OnceBox<Settings> = OnceBox::new();
+        let variable = |name: &str| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        let environment = ENVIRONMENT.get_or_try_init(|| Self::read(variable).map(Box::new))?;
         Ok(Self {
             schedule: self.schedule.or(environment.schedule),
             tuning: self.tuning.or(environment.tuning),
             checking: self.checking.or(environment.checking),
-            tf32: self.tf32,
+            tf32: self.tf32 && !tf32_is_overridden(),
         })
     }
 
@@ -49,6 +45,12 @@ impl Settings {
             tf32: false,
         })
     }
+}
+
+/// Whether the switch that turns TF32 off in NVIDIA's libraries is set. No setting of gk's outranks it.
+pub fn tf32_is_overridden() -> bool {
+    static OVERRIDDEN: OnceBool = OnceBool::new();
+    OVERRIDDEN.get_or_init(|| env::var_os("NVIDIA_TF32_OVERRIDE").is_some_and(|value| value == "0"))
 }
 
 fn choose<T: Copy>(name: &'static str, value: &str, all: &[T], word: fn(T) -> &'static str) -> Result<T> {

@@ -3,6 +3,7 @@
 mod call;
 mod command;
 mod data;
+mod replace;
 mod spec;
 
 use std::io::{self, Write};
@@ -34,6 +35,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // A write past the limit on a file's size is then an error, which is reported and cleaned up after.
+    #[cfg(unix)]
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
     let out = &mut io::stdout().lock();
     let outcome = match Command::parse() {
         Command::Check(command) => command.execute(out),

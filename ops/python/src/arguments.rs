@@ -4,11 +4,11 @@ use gk::DType;
 use gk::call::Value;
 use gk::grid::Layout;
 use gk_ir::{Op, Param, ParamKind, TensorId};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyList, PyTuple};
 
 use crate::error::Error;
+use crate::intern::intern;
 use crate::torch::{Card, Element, Torch, address_of};
 
 pub struct Arguments {

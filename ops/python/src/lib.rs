@@ -5,6 +5,7 @@
 mod arguments;
 mod describe;
 mod error;
+mod intern;
 mod op;
 mod settings;
 mod torch;
@@ -26,7 +27,7 @@ mod _native {
     #[pymodule_export]
     use crate::op::Op;
     #[pymodule_export]
-    use crate::settings::{add_nvrtc_folder, after_fork, set_overrides, set_schedule, set_tuning, statistics};
+    use crate::settings::{add_nvrtc_folder, initialise, set_overrides, set_schedule, set_tuning, statistics};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -133,7 +133,8 @@ impl Op {
     }
 }
 
-/// Runs a call without the GIL, and with scratch memory from PyTorch's allocator.
+/// Runs a call without the GIL, and with scratch memory from PyTorch's allocator. Signal handlers run during a long one,
+/// and one that raises stops it.
 ///
 /// # Safety
 /// As [`Prepared::run`].
@@ -159,8 +160,11 @@ unsafe fn run(
             GpuError::OutOfMemory { ordinal: device.ordinal().unwrap_or(0), bytes }
         })
     };
+    // The handler's exception waits in the thread's error indicator while the call unwinds.
+    let handler_raised = || Python::attach(|py| py.check_signals().map_err(|error| error.restore(py)).is_err());
     // SAFETY: the caller's promise is the same.
-    let result = py.detach(|| unsafe { prepared.run(device, inputs, outputs, Some(&mut scratch)) });
+    let work = || unsafe { prepared.run(device, inputs, outputs, Some(&mut scratch)) };
+    let result = py.detach(|| gk::call::interruptible(handler_raised, work)).ok_or_else(|| PyErr::fetch(py))?;
     result.map_err(|error| refusal.unwrap_or_else(|| exception(error)))
 }
 

@@ -9,6 +9,7 @@ use gk::{Device, Schedule, Tuning};
 use pyo3::prelude::*;
 
 use crate::error::exception;
+use crate::torch::Torch;
 
 /// What Python has chosen. The rest comes from the environment.
 struct Chosen {
@@ -16,6 +17,7 @@ struct Chosen {
     schedule: Option<Schedule>,
 }
 
+/// Only a thread that holds the GIL takes this lock, so none has it at a fork.
 fn chosen() -> MutexGuard<'static, Chosen> {
     static CHOSEN: Mutex<Chosen> = Mutex::new(Chosen { tuning: None, schedule: None });
     CHOSEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -54,11 +56,10 @@ pub fn add_nvrtc_folder(folder: PathBuf) {
     gk::gpu::add_nvrtc_folder(folder);
 }
 
-/// A forked child has none of the threads that the CPU device shares its work with, and would wait for them for ever.
+/// Does on import what a first call would do under a lock, which a fork by another thread could leave held.
 #[pyfunction]
-pub fn after_fork() {
-    // This makes the one thread a pool of its own. It fails only if an earlier fork has done so.
-    std::mem::forget(rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
+pub fn initialise(py: Python<'_>) -> PyResult<()> {
+    Torch::get(py).map(drop)
 }
 
 type Statistics = (u64, u64, u64, u64, BTreeMap<&'static str, u64>, BTreeMap<String, u64>);

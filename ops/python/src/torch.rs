@@ -1,12 +1,12 @@
 //! PyTorch's state, streams and allocators, through the functions that `gk._torch` gathers.
 
 use gk::{DType, Device};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 
 use crate::error::exception;
+use crate::intern::intern;
 use crate::settings;
 
 /// A CUDA card's number, or `None` for the CPU.

@@ -23,6 +23,9 @@ pub(super) enum Kind {
 
 impl<'a> Place<'a> {
     pub fn new(device: &'a Device) -> Result<Self> {
+        if device.is_cuda() {
+            gpu::refuse_fork()?;
+        }
         let settings = device.settings.or_environment()?;
         let preferences = Preferences { schedule: settings.schedule.flatten(), tf32: settings.tf32 };
         let kind = device.card_id().map_or(Kind::Cpu, |id| Kind::Card {

@@ -23,6 +23,9 @@ pub use prepared::{Fresh, GradArgument, Prepared, PreparedLaunch};
 pub use program::Program;
 pub use scalar::Scalar;
 
+pub use crate::interrupt::interruptible;
+pub use crate::settings::tf32_is_overridden;
+
 /// All that a generated launcher names.
 pub mod prelude {
     pub use super::{Arguments, Call, Check, Class, Declared, Launch, Program, Scalar};

@@ -9,6 +9,7 @@ use super::executable::{Executable, Key, Place};
 use super::program::Loaded;
 use super::scalar::Scope;
 use super::{Arguments, Value};
+use crate::fork::PerProcess;
 use crate::gpu::Scratch;
 use crate::grid::{Binding, Layout};
 use crate::tensor::{Storage, expect_count, fill};
@@ -46,7 +47,7 @@ pub struct PreparedLaunch {
     pub tensors: Vec<TensorId>,
     /// Its float captures.
     pub floats: Vec<f64>,
-    latest: Mutex<Option<Arc<Executable>>>,
+    latest: PerProcess<Mutex<Option<Arc<Executable>>>>,
 }
 
 /// An argument of the op that a `grad` line calls.
@@ -60,11 +61,11 @@ pub enum GradArgument {
 
 impl PreparedLaunch {
     pub(super) fn new(binding: Binding, tensors: Vec<TensorId>, floats: Vec<f64>) -> Self {
-        Self { binding, tensors, floats, latest: Mutex::new(None) }
+        Self { binding, tensors, floats, latest: PerProcess::new() }
     }
 
     fn executable(&self, program: &Loaded, place: &Place<'_>) -> Result<Arc<Executable>> {
-        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = || self.latest.get().lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(executable) = latest().as_ref().filter(|executable| executable.kind == place.kind) {
             return Ok(Arc::clone(executable));
         }

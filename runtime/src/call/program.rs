@@ -1,9 +1,10 @@
 //! A compiled op.
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use gk_ir::Op;
+use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use super::cache::Cache;
@@ -20,7 +21,7 @@ const EXECUTABLES: usize = 1024;
 pub struct Program {
     json: &'static str,
     cuda: &'static [&'static str],
-    loaded: OnceLock<Arc<Loaded>>,
+    loaded: OnceBox<Arc<Loaded>>,
 }
 
 #[derive(Debug)]
@@ -34,13 +35,13 @@ pub(super) struct Loaded {
 impl Program {
     /// An op that `gk::ops!` compiled. `json` is the compiler's version, a space and the IR, and is parsed on first use.
     pub const fn embedded(json: &'static str, cuda: &'static [&'static str]) -> Self {
-        Self { json, cuda, loaded: OnceLock::new() }
+        Self { json, cuda, loaded: OnceBox::new() }
     }
 
     /// An op compiled at run time, with the CUDA of each of its grids.
     pub fn new(op: Op, cuda: Vec<String>) -> Self {
         let loaded = Loaded::new(op, cuda.into_iter().map(Cow::Owned).collect());
-        Self { json: "", cuda: &[], loaded: OnceLock::from(loaded) }
+        Self { json: "", cuda: &[], loaded: OnceBox::with_value(Box::new(loaded)) }
     }
 
     /// The op's IR.
@@ -54,11 +55,10 @@ impl Program {
     }
 
     pub(super) fn loaded(&self) -> Result<&Arc<Loaded>> {
-        if let Some(loaded) = self.loaded.get() {
-            return Ok(loaded);
-        }
-        let op = parse(self.json).map_err(|reason| Error::Program { reason })?;
-        Ok(self.loaded.get_or_init(|| Loaded::new(op, self.cuda.iter().copied().map(Cow::Borrowed).collect())))
+        self.loaded.get_or_try_init(|| {
+            let op = parse(self.json).map_err(|reason| Error::Program { reason })?;
+            Ok(Box::new(Loaded::new(op, self.cuda.iter().copied().map(Cow::Borrowed).collect())))
+        })
     }
 }
 

@@ -1,11 +1,17 @@
 //! The machine that a compiled grid runs on: registers with one lane for each point of a tile.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use bytemuck::Pod;
 
 use super::check::Ledger;
+use crate::interrupt;
 
 /// The most points in a tile. A register of them is small enough that a tile's registers stay in cache.
 pub(super) const LANES: usize = 256;
+
+/// How many blocks of steps a machine runs between two looks at whether it should stop.
+const BLOCKS_PER_POLL: u32 = 64;
 
 /// A position in a machine's registers. Integers and `bool`s are held as `i64`, and floats in their `acc` type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +34,8 @@ pub(super) struct Launch<'a> {
     pub floats: &'a [f64],
     /// Present in checking mode.
     pub ledger: Option<&'a Ledger>,
+    /// Set when the thread that made the call has been interrupted.
+    pub stopped: &'a AtomicBool,
 }
 
 /// What a machine needs before its first tile.
@@ -43,6 +51,7 @@ pub(super) struct Setup {
 pub(super) struct Machine<'a> {
     registers: Vec<Vec<u64>>,
     pub launch: Launch<'a>,
+    blocks_run: u32,
 }
 
 /// Evaluates `$body` with `$bits` as a type that moves one lane of `$register`.
@@ -69,12 +78,20 @@ pub(super) use with_bits;
 impl<'a> Machine<'a> {
     pub fn new(setup: &Setup, launch: Launch<'a>) -> Self {
         let registers = setup.widths.iter().map(|width| vec![0; LANES * width / size_of::<u64>()]).collect();
-        let mut machine = Self { registers, launch };
+        let mut machine = Self { registers, launch, blocks_run: 0 };
         machine.run(&setup.steps, LANES);
         machine
     }
 
+    /// Runs a block of steps. Every loop over tiles or terms comes through here, so this is where a call is stopped.
     pub fn run(&mut self, steps: &[Step], lanes: usize) {
+        self.blocks_run = (self.blocks_run + 1) % BLOCKS_PER_POLL;
+        if self.blocks_run == 0 {
+            if self.launch.stopped.load(Relaxed) {
+                interrupt::unwind();
+            }
+            interrupt::poll();
+        }
         steps.iter().for_each(|step| step(self, lanes));
     }
 

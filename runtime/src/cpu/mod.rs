@@ -14,17 +14,20 @@ mod nest;
 mod reduce;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 
 use gk_ir::{Stmt, Type};
 use rayon::prelude::*;
 
-use self::check::Outputs;
 pub use self::check::Written;
+use self::check::{Ledger, Outputs};
 use self::compile::Compiler;
 use self::dot::Product;
 use self::machine::{LANES, Launch, Machine, Setup, Step};
 use self::nest::{Space, count};
 use crate::grid::{Analysis, Bound, GridError};
+use crate::{fork, interrupt};
 
 /// About how many terms or points are worth a thread's while.
 const GRAIN: i64 = 1 << 14;
@@ -94,7 +97,7 @@ impl Executable {
             // SAFETY: the caller's promise is the same.
             return unsafe { self.check(addresses, floats) }.map(drop);
         }
-        self.launch(Launch { addresses, floats, ledger: None })
+        self.launch(addresses, floats, None)
     }
 
     /// Runs the grid in checking mode, and says which elements it wrote of each tensor that it stores to.
@@ -103,24 +106,46 @@ impl Executable {
     /// As for [`Self::run`].
     pub unsafe fn check(&self, addresses: &[usize], floats: &[f64]) -> Result<Vec<Written>, GridError> {
         let ledger = self.outputs.ledger();
-        self.launch(Launch { addresses, floats, ledger: Some(&ledger) })?;
+        self.launch(addresses, floats, Some(&ledger))?;
         self.outputs.audit(ledger)
     }
 
-    fn launch(&self, launch: Launch<'_>) -> Result<(), GridError> {
-        if (launch.addresses.len(), launch.floats.len()) != self.arguments {
+    fn launch(&self, addresses: &[usize], floats: &[f64], ledger: Option<&Ledger>) -> Result<(), GridError> {
+        if (addresses.len(), floats.len()) != self.arguments {
             return Err(GridError::Mismatch { at: self.at.clone(), what: "number of tensors or floats".to_owned() });
         }
         let Some(schedule) = &self.schedule else { return Ok(()) };
+        let launch = Launch { addresses, floats, ledger, stopped: &AtomicBool::new(false) };
         let (tasks, start) = (schedule.tasks(), || Machine::new(&self.setup, launch));
-        if tasks == 1 || self.work <= GRAIN {
+        // A forked child has none of the pool's threads, and in a signal handler the interrupted call has them all.
+        if tasks == 1 || self.work <= GRAIN || fork::generation() > 0 || interrupt::is_checking() {
             let mut machine = start();
             (0..tasks).for_each(|task| schedule.run(&mut machine, task));
         } else {
-            (0..tasks).into_par_iter().for_each_init(start, |machine, task| schedule.run(machine, task));
+            let run = |machine: &mut Machine<'_>, task| schedule.run(machine, task);
+            on_pool(launch.stopped, || (0..tasks).into_par_iter().for_each_init(start, run));
         }
         Ok(())
     }
+}
+
+/// Runs work that uses the thread pool. A caller that can be interrupted stays awake, and sets `stopped` if it is.
+fn on_pool(stopped: &AtomicBool, work: impl FnOnce() + Send) {
+    if !interrupt::is_watched() {
+        return work();
+    }
+    rayon::in_place_scope(|scope| {
+        let (running, ended) = mpsc::channel::<()>();
+        scope.spawn(move |_| {
+            work();
+            drop(running);
+        });
+        scopeguard::defer! { stopped.store(true, Relaxed) }
+        interrupt::poll();
+        while ended.recv_timeout(interrupt::INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            interrupt::poll();
+        }
+    });
 }
 
 impl Schedule {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::driver::Driver;
+use super::driver::{Driver, refuse_fork};
 use super::memory::Pools;
 use super::module::Modules;
 use super::per_thread::Sequence;
@@ -143,6 +143,7 @@ impl Card {
     /// Makes the card's context this thread's current one.
     #[inline]
     pub fn enter(&self) -> Result<Current, GpuError> {
+        refuse_fork()?;
         let mut current = ptr::null_mut();
         // SAFETY: `current` is writable, and the context is never destroyed.
         unsafe {

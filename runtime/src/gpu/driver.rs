@@ -5,15 +5,27 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libloading::Library;
+use once_cell::race::OnceBox;
 
 use super::GpuError;
 use super::sys::*;
+use crate::fork;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const OLDEST_VERSION: i32 = 12000;
+
+/// The [`fork::generation`] that initialised the driver, or [`NEVER`].
+static INITIALISED_IN: AtomicU64 = AtomicU64::new(NEVER);
+const NEVER: u64 = u64::MAX;
+
+/// Fails in a child of a process that had used a card. Neither the driver's state nor gk's locks survive a fork.
+#[inline]
+pub(crate) fn refuse_fork() -> Result<(), GpuError> {
+    if [NEVER, fork::generation()].contains(&INITIALISED_IN.load(Relaxed)) { Ok(()) } else { Err(GpuError::Forked) }
+}
 
 macro_rules! functions {
     ($($name:ident($($argument:ident: $ty:ty),*);)*) => {
@@ -113,8 +125,8 @@ functions! {
 impl Driver {
     /// The driver, loaded but not initialised.
     pub fn get() -> Result<&'static Self, GpuError> {
-        static DRIVER: OnceLock<Result<Driver, GpuError>> = OnceLock::new();
-        DRIVER.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        static DRIVER: OnceBox<Result<Driver, GpuError>> = OnceBox::new();
+        DRIVER.get_or_init(|| Box::new(Self::load())).as_ref().map_err(Clone::clone)
     }
 
     fn load() -> Result<Self, GpuError> {
@@ -137,11 +149,17 @@ impl Driver {
 
     /// Initialises the driver, and counts its cards.
     pub fn cards(&self) -> Result<usize, GpuError> {
+        refuse_fork()?;
+        INITIALISED_IN.store(fork::generation(), Relaxed);
         let mut count = 0;
         // SAFETY: the flags must be zero, and `count` is writable.
         match unsafe { self.cuInit(0).and_then(|()| self.cuDeviceGetCount(&mut count)) } {
-            Err(error) if !error.is(CUresult::CUDA_ERROR_NO_DEVICE) => Err(error),
-            _ => Ok(count as usize),
+            // With no card there is nothing for a fork to spoil, and a child's `Device::best` is the CPU too.
+            Err(error) if error.is(CUresult::CUDA_ERROR_NO_DEVICE) => {
+                INITIALISED_IN.store(NEVER, Relaxed);
+                Ok(0)
+            }
+            result => result.map(|()| count as usize),
         }
     }
 

@@ -65,6 +65,14 @@ pub enum GpuError {
         /// What is wrong with it.
         reason: String,
     },
+    /// The process was forked from one that had used a card.
+    #[error(
+        "CUDA cannot be used in a process forked from one that had used it: spawn the process, or use the CPU device"
+    )]
+    Forked,
+    /// A signal handler made a call whose kernel was still to be chosen.
+    #[error("a signal handler that interrupts a call of gk's cannot make a first call on a card: make that beforehand")]
+    Reentered,
     /// An allocation failed.
     #[error("CUDA card {ordinal} has no room for {bytes} more bytes: free some tensors, or use smaller ones")]
     OutOfMemory {

@@ -11,6 +11,7 @@ use super::statistics::Usage;
 use super::tuner::{Launch, Search};
 use super::{GpuError, Settings, Stream, Tuning, lock};
 use crate::grid::{Analysis, Bound};
+use crate::interrupt;
 use crate::plan::{self, Fragment, Plan, Target};
 
 /// Gives the address of that many bytes, aligned to 256, which the stream can use for the work that it is given until
@@ -155,6 +156,10 @@ impl Executable {
     /// As [`Self::launch`].
     #[cold]
     unsafe fn choose(&self, stream: &Stream, operands: Operands<'_>) -> Result<Option<Arc<Chosen>>, GpuError> {
+        if interrupt::is_checking() {
+            // The call that was interrupted may hold the locks that this one needs.
+            return Err(GpuError::Reentered);
+        }
         let mut guard = lock(&self.unsettled);
         let Some(unsettled) = &mut *guard else { return Ok(self.settled.get().cloned().flatten()) };
         if unsettled.provisional.is_some() && stream.is_capturing()? {

@@ -39,7 +39,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let memory = Arc::clone(&self.memory);
         match self.end() {
-            Ok(true) => {}
+            Ok(true) | Err(GpuError::Forked) => {}
             Ok(false) => postpone(Self { memory, home: self.home.clone(), guest: self.guest.clone(), ..*self }),
             Err(error) => {
                 report!(WARN, "memory", "could not order two streams, so the memory they share is leaked: {error}");

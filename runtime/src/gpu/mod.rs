@@ -27,6 +27,7 @@ mod tuner;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use driver::refuse_fork;
 pub use error::GpuError;
 pub use executable::{Executable, Scratch};
 pub use family::History;

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::lock;
+use crate::fork::PerProcess;
 use crate::plan::Schedule;
 
 /// What the CUDA device has done in this process.
@@ -58,11 +59,13 @@ pub(super) struct Usage {
     pub launches: Counter,
 }
 
-static USAGE: Mutex<BTreeMap<(Schedule, String), &'static Usage>> = Mutex::new(BTreeMap::new());
+type ByLabel = BTreeMap<(Schedule, String), &'static Usage>;
+
+static USAGE: PerProcess<Mutex<ByLabel>> = PerProcess::new();
 
 impl Usage {
     pub fn of(schedule: Schedule, label: &str) -> &'static Self {
-        lock(&USAGE).entry((schedule, label.to_owned())).or_insert_with(|| Box::leak(Box::default()))
+        lock(USAGE.get()).entry((schedule, label.to_owned())).or_insert_with(|| Box::leak(Box::default()))
     }
 }
 
@@ -75,7 +78,7 @@ pub fn statistics() -> Statistics {
         failures: FAILURES.get(),
         ..Statistics::default()
     };
-    for ((schedule, label), usage) in lock(&USAGE).iter() {
+    for ((schedule, label), usage) in lock(USAGE.get()).iter() {
         let launches = usage.launches.get();
         *statistics.plans.entry(*schedule).or_default() += usage.chosen.get();
         *statistics.launches.entry(*schedule).or_default() += launches;

@@ -8,7 +8,7 @@ use gk_ir::DType;
 use super::{Element, Storage, Tensor, element, expect_count, row_major};
 use crate::call::Check;
 use crate::grid::Layout;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, interrupt};
 
 crate::ops!("src/tensor/copy.gk");
 
@@ -130,6 +130,9 @@ pub(crate) unsafe fn fill(device: &Device, address: usize, layout: &Layout, elem
         match device.stream() {
             Some(stream) => stream.fill(address, element, count)?,
             None => (0..count).for_each(|position| {
+                if (position + 1) % (1 << 16) == 0 {
+                    interrupt::poll();
+                }
                 let to = (address + position * element.len()) as *mut u8;
                 element.as_ptr().copy_to_nonoverlapping(to, element.len());
             }),

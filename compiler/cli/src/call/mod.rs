@@ -39,9 +39,16 @@ pub struct CallOptions {
     /// Force a schedule wherever it applies: point, fma, mma or wgmma
     #[arg(long, value_name = "NAME")]
     pub schedule: Option<Schedule>,
-    /// Let a `dot` of f32 round its operands to TF32
+    /// Let a `dot` of f32 round its operands to TF32, unless NVIDIA_TF32_OVERRIDE is 0
     #[arg(long)]
-    pub tf32: bool,
+    tf32: bool,
+}
+
+impl CallOptions {
+    /// Whether TF32 is asked for and allowed.
+    pub fn tf32(&self) -> bool {
+        self.tf32 && !gk::call::tf32_is_overridden()
+    }
 }
 
 /// Says how to run it.
@@ -75,7 +82,7 @@ impl DeviceOptions {
         if let Some(tuning) = self.tune {
             device = device.with_tuning(tuning);
         }
-        Ok(device.with_tf32(call.tf32))
+        Ok(device.with_tf32(call.tf32()))
     }
 }
 

@@ -63,7 +63,7 @@ impl Explain {
                 }
             }
             let candidates = |schedule| {
-                let preferences = Preferences { schedule, tf32: self.call.tf32 };
+                let preferences = Preferences { schedule, tf32: self.call.tf32() };
                 plan::candidates(&bound, &analysis, cuda[launch.binding.grid.0], target, preferences)
             };
             self.plans(candidates, out)?;

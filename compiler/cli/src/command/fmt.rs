@@ -1,6 +1,5 @@
 //! `gk fmt`.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +8,7 @@ use gk_dsl::{Disk, Loader};
 use similar::TextDiff;
 
 use super::for_each_file;
+use crate::replace::replace;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +46,7 @@ impl Fmt {
                 bail!("{name} is not formatted")
             }
             (false, _) if is_piped => Ok(out.write_all(formatted.as_bytes())?),
-            (false, false) => fs::write(path, formatted).with_context(|| format!("cannot write {name}")),
+            (false, false) => replace(path, formatted.as_bytes()).with_context(|| format!("cannot write {name}")),
             (_, true) => Ok(()),
         }
     }

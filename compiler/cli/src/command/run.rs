@@ -40,6 +40,9 @@ impl Run {
         let call = Call::new(&self.call)?;
         let destinations = self.output.iter().map(|text| Destination::new(text, &call.outputs()));
         let destinations = destinations.collect::<Result<Vec<_>>>()?;
+        for (position, later) in destinations.iter().enumerate() {
+            destinations[..position].iter().try_for_each(|earlier| later.check_after(earlier))?;
+        }
         let device = self.device.open(&self.call)?;
         let inputs = call.inputs(self.device.seed)?;
 
@@ -59,7 +62,7 @@ impl Run {
             return Ok(writeln!(out, "check: no GPU was used, so no results were compared")?);
         }
         for ((name, found), expected) in results.iter().zip(&audited) {
-            let tolerance = self.tolerance.unwrap_or(compare::tolerance(found.dtype, self.call.tf32));
+            let tolerance = self.tolerance.unwrap_or(compare::tolerance(found.dtype, self.call.tf32()));
             let error = compare::agree(found, &expected.values, tolerance)
                 .with_context(|| format!("`{name}` differs between the GPU and the CPU device"))?;
             writeln!(out, "check: `{name}` agrees with the CPU device (error {error:.1e}, allowed {tolerance:.1e})")?;

@@ -1,11 +1,13 @@
 //! Which file, and which format, an argument or an output names.
 
 use std::fs;
+use std::path::{Path, absolute};
 
 use anyhow::{Context, Result, bail, ensure};
 use gk::{DType, Tensor};
 
 use super::{Array, npy, safetensors};
+use crate::replace::replace;
 
 const NPY: &str = ".npy";
 const SAFETENSORS: &str = ".safetensors";
@@ -49,9 +51,20 @@ impl<'a> Destination<'a> {
         Ok(Self { path, outputs: chosen })
     }
 
+    /// Fails if writing this would lose an output that `earlier` has saved.
+    pub fn check_after(&self, earlier: &Self) -> Result<()> {
+        let keeps_all = earlier.outputs.iter().all(|output| self.outputs.contains(output));
+        ensure!(
+            keeps_all || absolute(self.path)? != absolute(earlier.path)?,
+            "one output would replace another in {}; a {SAFETENSORS} file with no NAME= holds them all",
+            self.path
+        );
+        Ok(())
+    }
+
     pub fn write(&self, results: &[(&str, Array)]) -> Result<()> {
         let chosen: Vec<_> = self.outputs.iter().map(|&position| &results[position]).collect();
         let bytes = if self.path.ends_with(NPY) { npy::encode(&chosen[0].1)? } else { safetensors::encode(&chosen)? };
-        fs::write(self.path, bytes).with_context(|| format!("cannot write {}", self.path))
+        replace(Path::new(self.path), &bytes).with_context(|| format!("cannot write {}", self.path))
     }
 }

@@ -113,3 +113,11 @@ fn explain_gives_the_choice_and_the_reasons() {
     assert_has(&explain("all.gk --op copy x=1000000x1000000"), "64-bit indices");
     folder().fails(&format!("explain {LAYER} --card abacus"), "h100");
 }
+
+#[test]
+fn nvidias_override_outranks_the_tf32_flag() {
+    let line = format!("explain {} --tf32", LAYER.replace("f16", "f32"));
+    let explain = |value| crate::passed(folder().command(&line).env("NVIDIA_TF32_OVERRIDE", value).output().unwrap());
+    assert_has(&explain("0"), "TF32 is not allowed");
+    assert_has(&explain(""), "first choice: wgmma ");
+}

@@ -4,6 +4,7 @@
 mod calls;
 mod files;
 mod gpu;
+mod overwriting;
 mod released;
 mod specs;
 

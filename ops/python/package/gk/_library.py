@@ -62,6 +62,8 @@ FUNCTIONS = functions_of(SHIPPED)
 
 LOADED: dict[str, Library] = {}
 LOADING = threading.Lock()
+# A fork waits for the lock, so that the child has neither the lock held nor a spec half registered.
+os.register_at_fork(before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release)
 
 
 def library_of(natives: Sequence[_native.Op]) -> Library:

@@ -12,8 +12,7 @@ from . import _native
 for package in getattr(find_spec("nvidia"), "submodule_search_locations", None) or []:
     _native.add_nvrtc_folder(os.path.dirname(package))
 
-# A `DataLoader`'s workers inherit `gk.enable()`.
-os.register_at_fork(after_in_child=_native.after_fork)
+_native.initialise()
 
 
 def set_tuning(level: Literal["off", "fast", "full"] | None) -> None:

@@ -1,7 +1,7 @@
 // Stands in for both the CUDA driver and NVRTC. It runs no kernel, but holds its callers to the driver's rules about
 // contexts and graph capture. A "cubin" is its source, in which these words have effects:
 //   micros=N  takes N microseconds     #error  does not compile     refused  does not launch     faults  kills the card
-//   again=N   takes N more if it follows itself
+//   again=N   takes N more if it follows itself                     slowly   compiles for 200 ms
 // FAKE_VERSION, FAKE_CARDS and FAKE_MAJOR in the environment set the driver's version, its number of cards and their
 // generation. As NVRTC, it is the release that the macro RELEASE says.
 
@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef RELEASE
 #define RELEASE 130
@@ -336,7 +337,10 @@ int nvrtcDestroyProgram(char** program) {
   free(*program);
   return 0;
 }
-int nvrtcCompileProgram(char* program) { return strstr(program, "#error") ? 6 : 0; }
+int nvrtcCompileProgram(char* program) {
+  if (strstr(program, "slowly")) usleep(200000);
+  return strstr(program, "#error") ? 6 : 0;
+}
 int nvrtcGetCUBINSize(char* program, size_t* size) {
   *size = strlen(program) + 1;
   return 0;

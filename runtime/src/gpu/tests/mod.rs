@@ -5,6 +5,7 @@ pub(super) mod fake;
 mod families;
 mod launching;
 mod nvrtc;
+mod process;
 mod streams;
 mod tuning;
 

@@ -11,6 +11,7 @@ use crate::gpu::digest::Digest;
 use crate::gpu::log::Progress;
 use crate::gpu::module::{Module, Source};
 use crate::gpu::{GpuError, lock};
+use crate::interrupt;
 
 /// What became of each source that was started on.
 pub(super) type Built = HashMap<Digest, Result<Arc<Module>, GpuError>>;
@@ -33,6 +34,7 @@ pub(super) fn build(card: &'static Card, mut jobs: Vec<(&Source, Option<Instant>
                 built.insert(source.digest, module);
                 progress.show(format_args!("compiled {} of {} kernels", built.len(), jobs.len()));
             }
+            interrupt::poll();
         }
     };
     let missing = jobs.iter().filter(|(source, _)| !card.modules.has(source.digest)).count();
@@ -42,6 +44,8 @@ pub(super) fn build(card: &'static Card, mut jobs: Vec<(&Source, Option<Instant>
             // This thread works too, so nothing is lost if another cannot be started.
             (1..missing.min(cores())).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
         }
+        // If this thread is interrupted, the others start on no more.
+        scopeguard::defer! { next.store(jobs.len(), Relaxed) }
         work();
     });
     built.into_inner().unwrap_or_else(PoisonError::into_inner)

@@ -21,6 +21,7 @@ use super::module::Source;
 use super::runnable::{Operands, Runnable, Step};
 use super::sys::CUresult;
 use super::{Compiler, GpuError, Overrides, Stream, Tuning, statistics};
+use crate::interrupt;
 use crate::plan::Plan;
 
 /// Fast tuning starts on no more kernels after this long.
@@ -140,6 +141,7 @@ impl Search {
         };
         let mut entrants = Vec::new();
         for &plan in shortlist {
+            interrupt::poll();
             let Some(runnable) = self.assemble(plan, &built, operands)? else { continue };
             report!(DEBUG, "tune", "{subject}: trying {}", runnable.label);
             // SAFETY: the caller vouches for the operands, and no plan needs more scratch memory.
@@ -150,6 +152,7 @@ impl Search {
         }
         let progress = Progress::new(&subject);
         let times = race::race(entrants.len(), tuning, |running| {
+            interrupt::poll();
             progress.show(format_args!("timing {} plans", running.len()));
             // SAFETY: as above.
             unsafe { stopwatch.time(running.iter().map(|entrant| &entrants[*entrant].1)) }
