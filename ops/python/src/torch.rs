@@ -1,4 +1,5 @@
 //! PyTorch's state, streams and allocators, through the functions that `gk._torch` gathers.
+#![allow(clippy::disallowed_macros, reason = "`FromPyObject` interns names, but only on import")]
 
 use gk::{DType, Device};
 use pyo3::prelude::*;

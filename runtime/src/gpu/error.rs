@@ -45,11 +45,7 @@ pub enum GpuError {
         major: u32,
     },
     /// Each NVRTC that was found is too old for the card, too new for the driver, or broken.
-    #[error(
-        "found no NVRTC that suits the driver and the card: {}{}",
-        how_to_get_nvrtc(*major),
-        rejected.iter().map(|(path, why)| format!("\n- cannot use {} as NVRTC ({why})", path.display())).collect::<String>()
-    )]
+    #[error("found no NVRTC that suits the driver and the card: {}{}", how_to_get_nvrtc(*major), faults(rejected))]
     #[non_exhaustive]
     UnsuitableNvrtc {
         /// The newest major version that the driver can work with.
@@ -135,6 +131,10 @@ fn how_to_get_nvrtc(major: u32) -> String {
         "run `pip install \"{package}\" --upgrade`, install the latest CUDA {major} toolkit, or set GK_NVRTC to the \
          path of its libnvrtc.so.{major}"
     )
+}
+
+fn faults(rejected: &[(PathBuf, String)]) -> String {
+    rejected.iter().map(|(path, why)| format!("\n- cannot use {} as NVRTC ({why})", path.display())).collect()
 }
 
 /// The first failures in full, and the rest by their first lines: they are usually all one fault.
