@@ -31,13 +31,12 @@ mod error;
 mod fork;
 #[doc(hidden)]
 pub mod gpu;
-#[doc(hidden)]
-pub mod grid;
 mod interrupt;
-#[doc(hidden)]
-pub mod plan;
+mod schedule;
 mod settings;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 #[cfg(feature = "cudarc")]
 pub use cudarc;
@@ -47,11 +46,13 @@ pub use gk_ir::DType;
 pub use gk_macros::ops;
 #[cfg(feature = "snapshots")]
 pub use gk_macros::snapshot_tests;
+#[doc(hidden)]
+pub use gk_plan::{self as plan, grid};
 pub use gpu::{GpuError, Statistics, Tuning, statistics};
 pub use grid::GridError;
 pub use half::{bf16, f16};
 #[cfg(feature = "snapshots")]
 #[doc(hidden)]
 pub use insta;
-pub use plan::Schedule;
+pub use schedule::Schedule;
 pub use tensor::{Element, Tensor};

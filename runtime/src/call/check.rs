@@ -3,6 +3,7 @@
 use gk_ir::{Class, DType};
 
 use super::Int;
+use super::scope::refusal;
 use crate::grid::Layout;
 use crate::tensor::MAX_RANK;
 use crate::{Error, Refusal, Result, Tensor};
@@ -116,7 +117,7 @@ impl<'a> Check<'a> {
 
     /// The value of a formula.
     pub fn value(self, formula: Int) -> Result<i64> {
-        formula.get().map_err(|reason| self.refuse(reason))
+        formula.get().map_err(|fault| self.refuse(refusal(fault)))
     }
 
     /// One bit for each of some distinct dimensions, of which negative ones count from the end.

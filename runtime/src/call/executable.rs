@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::grid::{Analysis, Binding, Bound, GridError, Layout};
 use crate::plan::Preferences;
-use crate::{Device, Error, Result, cpu, gpu};
+use crate::{Device, Error, Result, Schedule, cpu, gpu};
 
 /// A device with its settings settled, for the length of a call.
 pub(super) struct Place<'a> {
@@ -27,7 +27,8 @@ impl<'a> Place<'a> {
             gpu::refuse_fork()?;
         }
         let settings = device.settings.or_environment()?;
-        let preferences = Preferences { schedule: settings.schedule.flatten(), tf32: settings.tf32 };
+        let preferences =
+            Preferences { schedule: settings.schedule.flatten().map(Schedule::planned), tf32: settings.tf32 };
         let kind = device.card_id().map_or(Kind::Cpu, |id| Kind::Card {
             id,
             settings: gpu::Settings::new(preferences, settings.tuning.unwrap_or_default()),

@@ -5,8 +5,10 @@ use smallvec::SmallVec;
 
 use super::executable::{Key, Place};
 use super::program::Loaded;
+use super::scope::element;
 use super::{Check, Program, Scalar};
 use crate::grid::{Binding, Layout};
+use crate::tensor::layout;
 use crate::tensor::{Claim, expect_count, fill};
 use crate::{Device, Refusal, Result, Tensor};
 
@@ -116,7 +118,7 @@ impl<'a> Call<'a> {
         let tensor = match supplied {
             Some(tensor) => check.tensor(name, tensor, dtype, shape).map(|()| tensor.clone())?,
             None => {
-                let layout = Layout::fresh(name, dtype, shape, like.map(AsRef::as_ref));
+                let layout = layout::fresh(name, dtype, shape, like.map(AsRef::as_ref));
                 Tensor::allocate(layout.map_err(|reason| check.refuse(reason))?, self.place.device)?
             }
         };
@@ -159,6 +161,6 @@ impl<'a> Call<'a> {
 
     fn fill(&self, (tensor, value): &(Tensor, Scalar)) -> Result<()> {
         // SAFETY: the tensor is new, or an output that was admitted.
-        unsafe { fill(self.place.device, tensor.address(), tensor.as_ref(), &value.bytes(tensor.dtype())) }
+        unsafe { fill(self.place.device, tensor.address(), tensor.as_ref(), &element(*value, tensor.dtype())) }
     }
 }

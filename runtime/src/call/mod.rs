@@ -7,21 +7,19 @@ mod cache;
 mod check;
 mod executable;
 mod launch;
-mod number;
 mod prepare;
 mod prepared;
 mod program;
-mod scalar;
+mod scope;
 
 pub use cache::Cache;
 pub use check::{Check, axes_of};
-pub use gk_ir::Class;
+pub use gk_ir::number::{Int, erf, int, maximum, minimum, volume};
+pub use gk_ir::{Class, Scalar};
 pub use launch::{Arguments, Call, Declared, Launch};
-pub use number::{Int, erf, int, maximum, minimum, volume};
 pub use prepare::Value;
 pub use prepared::{Fresh, GradArgument, Prepared, PreparedLaunch};
 pub use program::Program;
-pub use scalar::Scalar;
 
 pub use crate::interrupt::interruptible;
 pub use crate::settings::tf32_is_overridden;

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use gk_ir::{DType, Dim, Expr, ExprKind, GridId, Op, Param, ParamKind, Piece, Role, Step, TensorId, Type, VarId};
+use gk_ir::{
+    DType, Dim, Environment, Expr, ExprKind, GridId, Op, Param, ParamKind, Piece, Role, Step, TensorId, Type, VarId,
+};
 
 use super::prepared::{Fresh, PreparedLaunch};
-use super::scalar::Scope;
+use super::scope::{Scope, element, fill_value, refusal};
 use super::{Check, Prepared, Program, Scalar, axes_of};
 use crate::grid::{Binding, Layout};
+use crate::tensor::layout;
 use crate::{Refusal, Result};
 
 /// An argument, with no device and no address.
@@ -43,7 +46,7 @@ impl Value {
 impl Scope {
     /// The argument that gives a scalar parameter's variables the values of `exprs`.
     pub(super) fn argument(&self, kind: &ParamKind, exprs: &[Expr]) -> Result<Value, Refusal> {
-        let values = exprs.iter().map(|expr| self.evaluate(expr)).collect::<Result<Vec<_>, _>>()?;
+        let values = exprs.iter().map(|expr| self.evaluate(expr).map_err(refusal)).collect::<Result<Vec<_>, _>>()?;
         Ok(match (kind, &values[..]) {
             (ParamKind::Axes(..), [mask]) => Value::Ints(axes_of(mask.integer())),
             (_, &[Scalar::Int(value)]) => Value::Int(value),
@@ -89,7 +92,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn evaluate(&self, expr: &Expr) -> Result<Scalar> {
-        self.scope.evaluate(expr).map_err(|reason| self.check.refuse(reason))
+        self.scope.evaluate(expr).map_err(|fault| self.check.refuse(refusal(fault)))
     }
 
     fn bind(&mut self, arguments: &[Value]) -> Result<()> {
@@ -111,7 +114,7 @@ impl<'a> Evaluator<'a> {
         let is = |var: &VarId, ty: Type| op.vars[var.0].ty == ty;
         match (&param.kind, argument) {
             (ParamKind::Tensor(id), Value::Tensor(layout)) => {
-                layout.validate(&param.name).map_err(|reason| check.refuse(reason))?;
+                layout::validate(layout, &param.name).map_err(|reason| check.refuse(reason))?;
                 scope.tensors[id.0] = Some(layout.clone());
             }
             (ParamKind::Tensor(id), Value::Omitted) if op.tensors[id.0].is_optional() => {}
@@ -235,8 +238,8 @@ impl<'a> Evaluator<'a> {
         }
         let dtype = tensor.elem.resolve(&self.types);
         let like = like.and_then(|like| self.scope.tensors[like.0].as_ref());
-        let layout = Layout::fresh(&tensor.name, dtype, &shape, like).map_err(|reason| self.check.refuse(reason))?;
-        let fill = Scalar::fill(fill.as_ref()).bytes(dtype).to_vec();
+        let layout = layout::fresh(&tensor.name, dtype, &shape, like).map_err(|reason| self.check.refuse(reason))?;
+        let fill = element(fill_value(fill.as_ref()), dtype).to_vec();
         self.scope.tensors[id.0] = Some(layout.clone());
         self.fresh.push(Fresh { tensor: id, layout, fill, first_launch: None });
         Ok(())

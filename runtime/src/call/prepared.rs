@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::executable::{Executable, Key, Place};
 use super::program::Loaded;
-use super::scalar::Scope;
+use super::scope::Scope;
 use super::{Arguments, Value};
 use crate::fork::PerProcess;
 use crate::gpu::Scratch;

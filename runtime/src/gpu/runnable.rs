@@ -9,7 +9,8 @@ use super::statistics::Usage;
 use super::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 use super::tensor_map::Encoder;
 use super::{GpuError, Stream};
-use crate::plan::{Buffer, Kernel, Plan, Schedule, TensorMap};
+use crate::Schedule;
+use crate::plan::{Buffer, Kernel, Plan, TensorMap};
 
 /// The 8-byte words that a kernel's parameter can have.
 const MOST_WORDS: usize = 512;
@@ -50,7 +51,12 @@ pub(super) struct Runnable {
 impl Runnable {
     /// `steps` has one for each of the plan's kernels.
     pub fn new(plan: &Plan, steps: Vec<Step>) -> Self {
-        Self { label: plan.label.clone(), scratch_bytes: plan.scratch_bytes, schedule: plan.schedule, steps }
+        Self {
+            label: plan.label.clone(),
+            scratch_bytes: plan.scratch_bytes,
+            schedule: Schedule::of(plan.schedule),
+            steps,
+        }
     }
 
     /// Marks the plan as one that real calls use, and gives its counters. Its kernels then stay loaded for good,

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::lock;
+use crate::Schedule;
 use crate::fork::PerProcess;
-use crate::plan::Schedule;
 
 /// What the CUDA device has done in this process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Strided tensors.
 
 mod element;
-mod layout;
+pub(crate) mod layout;
 mod storage;
 mod transfer;
 mod view;
@@ -103,7 +103,7 @@ impl Tensor {
     ) -> Result<Self> {
         let shape = layout::signed("tensor", shape).map_err(|reason| reason.by("from_raw"))?;
         let layout = Layout { dtype, shape, strides: strides.into(), misalignment: 0 };
-        layout.validate("tensor").map_err(|reason| reason.by("from_raw"))?;
+        layout::validate(&layout, "tensor").map_err(|reason| reason.by("from_raw"))?;
         check_address("from_raw", address, &layout)?;
         Ok(Self::new(Storage::kept_by(()), device.clone(), address, layout))
     }
@@ -187,7 +187,7 @@ impl fmt::Debug for Tensor {
 
 fn row_major(method: &str, dtype: DType, shape: &[usize]) -> Result<Layout> {
     layout::signed("tensor", shape)
-        .and_then(|shape| Layout::fresh("tensor", dtype, &shape, None))
+        .and_then(|shape| layout::fresh("tensor", dtype, &shape, None))
         .map_err(|reason| reason.by(method))
 }
 

@@ -62,7 +62,7 @@ impl Tensor {
         if self.0.layout.is_dense_in(order) {
             return Ok(self.clone());
         }
-        let layout = Layout::dense("tensor", self.dtype(), &self.0.layout.shape, order);
+        let layout = super::layout::dense("tensor", self.dtype(), &self.0.layout.shape, order);
         let mut dense = Self::allocate(layout.map_err(|reason| reason.by("copy"))?, self.device())?;
         copy::into(&mut dense, self)?;
         Ok(dense)

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::layout::{Order, signed};
+use super::layout::signed;
 use super::{Tensor, expect_count, row_major};
 use crate::call::Check;
 use crate::grid::Layout;
+use crate::grid::Order;
 use crate::{Refusal, Result};
 
 impl Tensor {
@@ -84,7 +85,7 @@ impl Tensor {
         }
         let shape = signed("tensor", shape).map_err(|reason| reason.by("expand"))?;
         let layout = Layout { shape, strides, ..self.0.layout };
-        layout.validate("tensor").map_err(|reason| reason.by("expand"))?;
+        super::layout::validate(&layout, "tensor").map_err(|reason| reason.by("expand"))?;
         Ok(self.view(0, layout))
     }
 

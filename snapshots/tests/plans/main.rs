@@ -10,11 +10,10 @@ use std::env;
 use std::fmt::Write;
 use std::path::Path;
 
-use gk::Schedule;
 use gk::call::{GradArgument, Prepared, Program, Value};
 use gk::gpu::Compiler;
 use gk::grid::{Analysis, Bound};
-use gk::plan::{self, Plan, Preferences, Target};
+use gk::plan::{self, Plan, Preferences, Schedule, Target};
 use gk_ir::{Grad, Role};
 use gk_snapshots::{Line, Specs};
 use rayon::prelude::*;
@@ -96,6 +95,51 @@ fn default_plans() {
     insta::with_settings!({ snapshot_path => "../../plans", prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!("h100", text);
     });
+}
+
+/// Each kernel's launch and constants, in one snapshot for each family of the benchmark.
+#[test]
+fn whole_default_plans() {
+    let specs = Specs::load();
+    let describe = |call: &Call<'_>| {
+        let mut text = String::new();
+        for plan in call.plans(&Target::H100, None).iter().filter_map(|plans| plans.first()) {
+            writeln!(text, "{}: {}, {} bytes of scratch", call.name, plan.label, plan.scratch_bytes).unwrap();
+            plan.kernels.iter().for_each(|kernel| text += &constants(kernel));
+        }
+        (call.name.split('/').next().unwrap().to_owned(), text)
+    };
+    let texts: Vec<_> = calls(&specs).par_iter().map(describe).collect();
+    for family in texts.chunk_by(|a, b| a.0 == b.0).filter(|_| env::var_os("GK_LAYERS").is_none()) {
+        let text: Vec<_> = family.iter().map(|(_, text)| text.as_str()).collect();
+        insta::with_settings!({ snapshot_path => "../../plans/h100", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!(family[0].0.as_str(), text.join("\n"));
+        });
+    }
+}
+
+fn constants(kernel: &plan::Kernel) -> String {
+    let plan::Kernel { name, blocks, threads, shared_bytes, .. } = kernel;
+    let mut text = format!("  {name}: {blocks} blocks, {threads} threads, {shared_bytes} shared bytes\n");
+    for map in &kernel.maps {
+        writeln!(text, "    map: {:?} by {:?} in steps {:?}, {:?}", map.sizes, map.strides, map.steps, map.kind)
+            .unwrap();
+    }
+    // `Known<3>` becomes `3`.
+    let source = kernel.render(|_| false).0;
+    let source: String = source
+        .split("Known<")
+        .map(|part| match part.starts_with('#') {
+            true => part.to_owned(),
+            false => part.replacen('>', "", 1),
+        })
+        .collect();
+    let lines = source.lines().skip_while(|line| *line != "struct Plan {").filter(|line| line.starts_with("  "));
+    for line in lines.map(|line| line.trim().trim_start_matches("using ").trim_start_matches("static constexpr auto "))
+    {
+        writeln!(text, "    {}", line.trim_end_matches(';')).unwrap();
+    }
+    text
 }
 
 #[test]

@@ -4,8 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use gk::Schedule;
-use gk::plan::{self, Candidates, Plan, Preferences, Target};
+use gk::plan::{self, Candidates, Plan, Preferences, Schedule, Target};
 
 use super::scaled;
 use crate::call::{self, Call, CallOptions};
@@ -73,7 +72,7 @@ impl Explain {
 
     /// `candidates` plans a launch, with or without a forced schedule.
     fn plans(&self, candidates: impl Fn(Option<Schedule>) -> Candidates, out: &mut impl Write) -> Result<()> {
-        let Candidates { plans, mut ruled_out, .. } = candidates(self.call.schedule);
+        let Candidates { plans, mut ruled_out, .. } = candidates(self.call.schedule.map(gk::Schedule::planned));
         let Some((first, others)) = plans.split_first() else { return Ok(writeln!(out, "  it has no points")?) };
         writeln!(out, "  first choice: {}", summary(first))?;
         for kernel in &first.kernels {

@@ -15,8 +15,9 @@ use std::sync::LazyLock;
 use gk_ir::{DType, GridId, Op};
 
 use super::{Executable, GpuError, History, Settings, Stream, Tuning};
+use crate::Schedule;
 use crate::grid::{Binding, Bound, Layout};
-use crate::plan::{Fragment, Kernel, Plan, Preferences, Schedule, Size};
+use crate::plan::{Fragment, Kernel, Plan, Preferences, Size};
 
 const SPEC: &str = "
 op filter(input: f32[N, C, L], weight: f32[K, C], stride: int) -> output: f32[N, K, L] {
@@ -62,7 +63,7 @@ fn kernel(text: &str, sizes: &[Size]) -> Kernel {
 }
 
 fn plan(label: &str, cost: f64, kernels: Vec<Kernel>) -> Plan {
-    Plan { label: label.into(), schedule: Schedule::Point, cost, scratch_bytes: 0, kernels }
+    Plan { label: label.into(), schedule: crate::plan::Schedule::Point, cost, scratch_bytes: 0, kernels }
 }
 
 /// Plans of one kernel each, labelled with its text.

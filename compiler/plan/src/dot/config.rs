@@ -1,0 +1,301 @@
+//! An arrangement with a shape of tile, and all that follows from the two.
+
+use super::arrangement::{Arranged, Arrangement};
+use super::bundle::Bundle;
+use super::crew::Crew;
+use super::loader::Loader;
+use super::output::Exit;
+use super::patch::Turning;
+use super::side::{Side, Sides};
+use crate::problem::{NARROW, Problem};
+use crate::{Schedule, cdiv, product, round_up};
+
+pub const LINE_BYTES: i64 = 128;
+
+const MOST_STAGES: i64 = 10;
+
+/// Enough for the barriers of the longest rings.
+const BARRIER_BYTES: i64 = 512;
+
+/// The shared memory that the driver keeps for each block.
+const RESERVED_BYTES: i64 = 1024;
+
+/// How much more of the shared memory a lean configuration leaves to the L1 cache.
+const LEAN_BYTES: i64 = 64 << 10;
+
+/// The registers that a multiplying thread needs beside its totals.
+const SPARE_REGISTERS: i64 = 32;
+
+#[derive(Clone, Copy)]
+pub struct Config<'a> {
+    pub sides: &'a Sides<'a>,
+    pub rows: &'a Side,
+    pub columns: &'a Side,
+    pub crew: Crew,
+    pub exit: Exit,
+    pub splits: i64,
+    /// How many times over the splits fill the card; 0 for no split.
+    waves: i64,
+    pub stages: i64,
+    pub patches: i64,
+    /// The side whose operand is loaded once, and stays in shared memory.
+    pub stays: Option<usize>,
+    /// Whether it leaves more room to the L1 cache than it must.
+    pub lean: bool,
+}
+
+impl<'a> Config<'a> {
+    /// Every configuration that the card can hold.
+    pub fn all(sides: &'a Sides<'a>) -> impl Iterator<Item = Self> {
+        Crew::all(sides.arrangement.schedule).iter().flat_map(move |&crew| {
+            let rows = sides.rows.iter().filter(move |rows| rows.extent == crew.rows());
+            let tiles = rows.flat_map(|rows| sides.columns.iter().map(move |columns| (rows, columns)));
+            tiles.flat_map(move |(rows, columns)| {
+                let exit = sides.output.as_ref().map_or(Exit::Direct, |output| output.exit([rows, columns], crew));
+                let plain = Self {
+                    sides,
+                    rows,
+                    columns,
+                    crew,
+                    exit,
+                    splits: 1,
+                    waves: 0,
+                    stages: 0,
+                    patches: 0,
+                    stays: None,
+                    lean: false,
+                };
+                let leans = [false, true].into_iter().take(1 + usize::from(plain.needs_l1()));
+                leans.flat_map(move |lean| (0..=2).filter_map(move |waves| Self { lean, ..plain }.split(waves)?.fit()))
+            })
+        })
+    }
+
+    pub fn problem(&self) -> &'a Problem<'a> {
+        self.sides.arrangement.problem
+    }
+
+    fn split(mut self, waves: i64) -> Option<Self> {
+        let Arrangement { problem, product, .. } = self.sides.arrangement;
+        if waves > 0 {
+            let (places, steps) = (self.places(), self.sides.steps.1);
+            let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
+            (self.splits, self.waves, self.exit) = (cdiv(steps, cdiv(steps, splits)), waves, Exit::Split);
+            let is_whole = self.patch_bytes() > 0 || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
+            if self.splits == 1 || is_whole || self.crew.turns && waves == 1 {
+                return None;
+            }
+        }
+        let elements = self.scratch_bytes() / product.dtype.size() as i64;
+        (!problem.narrow || elements < NARROW).then_some(self)
+    }
+
+    /// Whether it has loads that hold lines of the L1 cache while they wait, which limits how many can.
+    fn needs_l1(&self) -> bool {
+        let widest = self.sides.arrangement.product.depth() / 8;
+        let needs = |side: &Side| {
+            matches!(side.loader, Loader::Turned(..)) || matches!(side.loader, Loader::Gather(width) if width < widest)
+        };
+        self.is_wgmma() && (needs(self.rows) || needs(self.columns))
+    }
+
+    /// Gives the rings as much shared memory as is of use.
+    fn fit(mut self) -> Option<Self> {
+        if self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || !self.has_registers() {
+            return None;
+        }
+        let (target, wgmma) = (self.problem().target, self.is_wgmma());
+        let all = i64::from(target.shared_per_multiprocessor) - if self.lean { LEAN_BYTES } else { 0 };
+        let share = (all / self.crew.resident - RESERVED_BYTES).min(target.shared_per_block.into());
+        let room = share - if wgmma { self.staging_bytes() + BARRIER_BYTES } else { 0 };
+        self.stays = self.could_stay();
+        // A large operand is worth its room only if it is used many times.
+        let is_worth = self.staying_bytes() <= 32 << 10 || self.tiles() >= 2 * self.places();
+        if !is_worth || self.staying_bytes() + 4 * self.stage_bytes() + 2 * self.patch_bytes() > room {
+            self.stays = None;
+        }
+        let (room, stage, patch) = (room - self.staying_bytes(), self.stage_bytes(), self.patch_bytes());
+        if patch > 0 {
+            // The fewer steps a patch lasts, the more the patches need the room.
+            let stages = self.sides.arrangement.taps().saturating_mul(2).clamp(4, 6);
+            self.patches = ((room - stages * stage) / patch).clamp(2, 4);
+        }
+        let (room, most) = (room - self.patches * patch, if wgmma { MOST_STAGES } else { 4 });
+        self.stages = room.checked_div(stage).map_or(most, |stages| stages.min(most));
+        (self.stages >= if wgmma { 3 } else { 2 } && self.staging_bytes() <= share).then_some(self)
+    }
+
+    /// Whether to let the multiplies run dry after each patch, so that its place is free sooner. With two places,
+    /// one patch at a time would be on its way, and a few taps end before it arrives.
+    pub fn drains(&self) -> bool {
+        self.patches == 2 && self.sides.arrangement.taps() <= 4
+    }
+
+    /// How a side's patches are turned, if they are.
+    pub fn turning(&self, side: &Side) -> Option<Turning> {
+        let Loader::Turned(_, turn) = &side.loader else { return None };
+        // While a warp waits for its part of a patch, it could not ask the TMA for the other operand.
+        let threads = if self.rows.loader.copy().or(self.columns.loader.copy()).is_some() { 96 } else { 128 };
+        let has_room = self.crew.groups <= 2 && self.crew.resident == 1 && self.total_registers() <= 128;
+        Some(turn.shared(side.patch_lines(), threads, if has_room { 96 } else { 64 }))
+    }
+
+    fn has_registers(&self) -> bool {
+        let loading = self.loader_registers();
+        if !self.is_wgmma() {
+            return self.total_registers() + 2 * SPARE_REGISTERS + loading <= self.even_registers();
+        }
+        let (loader, group) = self.shared_registers().unwrap_or((self.even_registers(), self.even_registers()));
+        // The assembler wants each instruction to fit the registers that the kernel starts with.
+        self.columns.extent / 2 + SPARE_REGISTERS <= self.even_registers()
+            && self.total_registers() + SPARE_REGISTERS <= group
+            && (!self.gathers() || loading + SPARE_REGISTERS <= loader)
+    }
+
+    /// Whether a multiplying thread has so few registers to spare that it may spill some.
+    pub fn is_cramped(&self) -> bool {
+        let registers = self.shared_registers().map_or(self.even_registers(), |(_, group)| group);
+        self.total_registers() + SPARE_REGISTERS + 8 > registers
+    }
+
+    fn total_registers(&self) -> i64 {
+        self.crew.bands * self.columns.extent / 2 * self.sides.arrangement.product.dtype.acc().size() as i64 / 4
+    }
+
+    fn loader_registers(&self) -> i64 {
+        let of = |side: &Side, which: usize| match self.turning(side) {
+            Some(turning) => turning.registers,
+            None => side.registers(self.sides.arrangement, which, self.loading_threads()),
+        };
+        of(self.rows, 0) + of(self.columns, 1)
+    }
+
+    /// The registers that each thread can have. A multiprocessor's four quarters each hold whole warps.
+    fn even_registers(&self) -> i64 {
+        let loading_warps = if self.gathers() || self.flips() { 4 } else { 1 };
+        let warps = 4 * self.crew.groups + if self.is_wgmma() { loading_warps } else { 0 };
+        (512 / cdiv(warps * self.crew.resident, 4) / 8 * 8).min(255)
+    }
+
+    /// The registers of a loading and of a multiplying thread, if the second needs more than an even share.
+    pub fn shared_registers(&self) -> Option<(i64, i64)> {
+        let tight = self.total_registers() + 2 * SPARE_REGISTERS > self.even_registers();
+        let loader = if self.gathers() {
+            round_up(self.loader_registers() + 40, 8).max(72)
+        } else if self.flips() {
+            56
+        } else {
+            40
+        };
+        let group = (self.even_registers() * (self.crew.groups + 1) - loader) / self.crew.groups / 8 * 8;
+        (self.is_wgmma() && self.crew.resident == 1 && tight && group > self.even_registers())
+            .then_some((loader, group))
+    }
+
+    pub fn is_wgmma(&self) -> bool {
+        self.sides.arrangement.schedule == Schedule::Wgmma
+    }
+
+    /// Whether threads, rather than the TMA alone, do the loading.
+    pub fn gathers(&self) -> bool {
+        self.rows.loader.copy().is_none() || self.columns.loader.copy().is_none()
+    }
+
+    fn flips(&self) -> bool {
+        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::Flipped(..)))
+    }
+
+    pub fn loading_threads(&self) -> i64 {
+        if self.is_wgmma() { 128 } else { 128 * self.crew.groups }
+    }
+
+    pub fn threads(&self) -> i64 {
+        let loaders = if self.gathers() || self.flips() || self.shared_registers().is_some() { 128 } else { 32 };
+        128 * self.crew.groups + if self.is_wgmma() { loaders } else { 0 }
+    }
+
+    /// The tiles of results.
+    pub fn tiles(&self) -> i64 {
+        product([self.rows.tiles, self.columns.tiles, self.sides.batches])
+    }
+
+    /// The steps of a side's operand that stay in shared memory.
+    pub fn staying_steps(&self, side: usize) -> i64 {
+        if self.stays == Some(side) { self.sides.steps.1 } else { 0 }
+    }
+
+    fn staying_bytes(&self) -> i64 {
+        self.stays.map_or(0, |side| {
+            self.sides.steps.1.saturating_mul([self.rows, self.columns][side].stage_bytes()).min(1 << 30)
+        })
+    }
+
+    pub fn stage_bytes(&self) -> i64 {
+        let sides = [self.rows, self.columns].into_iter().enumerate();
+        sides.filter(|(side, _)| self.stays != Some(*side)).map(|(_, side)| side.stage_bytes()).sum()
+    }
+
+    pub fn patch_bytes(&self) -> i64 {
+        self.rows.patch_bytes() + self.columns.patch_bytes()
+    }
+
+    fn staging_bytes(&self) -> i64 {
+        self.crew.groups * self.exit.staging_bytes()
+    }
+
+    pub fn shared_bytes(&self) -> i64 {
+        let rings = self.stages * self.stage_bytes() + self.patches * self.patch_bytes() + self.staying_bytes();
+        if self.is_wgmma() { rings + self.staging_bytes() + BARRIER_BYTES } else { rings.max(self.staging_bytes()) }
+    }
+
+    /// The scratch memory of the repacked operands, which comes first.
+    pub fn copy_bytes(&self) -> i64 {
+        self.sides.arrangement.operands.iter().flat_map(|operand| &operand.repack).map(|repack| repack.bytes()).sum()
+    }
+
+    pub fn partial_bytes(&self) -> i64 {
+        let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+        if self.splits > 1 { self.splits * self.tiles() * self.rows.extent * self.columns.extent * size } else { 0 }
+    }
+
+    pub fn scratch_bytes(&self) -> i64 {
+        self.copy_bytes() + self.partial_bytes()
+    }
+
+    /// Names the arrangement.
+    pub fn family(&self) -> String {
+        let arrangement = self.sides.arrangement;
+        let side = |side: &Side, operand: &Arranged| {
+            let repack = if operand.repack.is_some() { "repack+" } else { "" };
+            let transposed = if operand.transposed { "^T" } else { "" };
+            format!("{repack}{}{transposed}{}", side.loader.name(), operand.cut_name())
+        };
+        let [rows, columns] = &arrangement.operands;
+        let swapped = if rows.first { "" } else { " swapped" };
+        let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
+        let bundle =
+            arrangement.product.bundle.as_ref().map_or(String::new(), |bundle| format!(" bundle{}", bundle.size));
+        format!("{},{}{swapped}{bundle} sum{run}", side(self.rows, rows), side(self.columns, columns))
+    }
+
+    pub fn label(&self) -> String {
+        let Crew { groups, turns, resident, .. } = self.crew;
+        let crew = format!("{groups}{}x{resident}", if turns { "t" } else { "g" });
+        let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
+        let end = format!("{}{}{waves}", if self.lean { "lean " } else { "" }, self.exit.name());
+        let schedule = self.sides.arrangement.schedule.name();
+        format!("{schedule} {}x{} {crew} {} {end}", self.rows.extent, self.columns.extent, self.family())
+    }
+
+    /// How far two configurations agree in the ways that matter most, for [`crate::variety::varied`].
+    pub fn likeness(&self, other: &Self) -> f64 {
+        let loader = |config: &Self| [config.columns, config.rows][config.lighter()].loader.name();
+        let same = [
+            std::ptr::eq(self.sides, other.sides),
+            loader(self) == loader(other),
+            self.crew == other.crew,
+            self.splits > 1 && other.splits > 1,
+        ];
+        0.012 * same.into_iter().map(f64::from).sum::<f64>()
+    }
+}

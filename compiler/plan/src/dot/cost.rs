@@ -1,0 +1,173 @@
+//! Estimates the time of a dot's kernels from whichever unit of a multiprocessor is busiest.
+//!
+//! The numbers were fitted to single launches of the benchmark's layers on an H100, so they include a launch and a
+//! cold cache. `GK_LOG=info` prints each estimate beside its time.
+
+use gk_ir::DType;
+
+use super::arrangement::Arranged;
+use super::config::{Config, LINE_BYTES};
+use super::loader::Loader;
+use super::output::Exit;
+use super::side::Side;
+use super::traffic::Traffic;
+use crate::problem::size_penalty;
+use crate::repack::Repack;
+use crate::{LAUNCH, Schedule, cdiv, overlapped};
+
+const CYCLES_PER_MICROSECOND: f64 = 1700.0;
+
+/// The bytes that the L2 cache gives a multiprocessor in a cycle: when all of them ask, and when few do.
+const L2_BYTES: (f64, f64) = (53.0, 86.0);
+
+/// The cycles from asking for a step to having it, and from a block's start to its first multiply.
+const LATENCY: f64 = 1430.0;
+const START: f64 = 600.0;
+
+/// A store whose addresses are not known.
+const SCATTERED: Traffic = Traffic { instructions: 1.0 / 32.0, lines: 0.25, sectors: 0.25, partial: 0.25 };
+
+pub fn estimate(config: &Config<'_>) -> f64 {
+    let (problem, sides) = (config.problem(), config.sides);
+    let arrangement = sides.arrangement;
+    // Microseconds for each access to the L2 cache that every point of the grid makes.
+    let per_point = problem.points(0) as f64 / f64::from(problem.target.multiprocessors) / 7600.0;
+    let bandwidth = problem.target.bytes_per_microsecond();
+
+    let operands: f64 = arrangement.operands.iter().map(|operand| operand.bytes).sum();
+    let memory = 0.84 * (operands + arrangement.product.other_bytes) / bandwidth;
+    let stores = stores(config);
+    let patched_lines = if stores.partial > 0.0 { stores.lines } else { 0.0 };
+    let stores = per_point * (3.0 * stores.sectors + 12.0 * stores.partial + 15.0 * patched_lines);
+    let main = (cycles(config) / CYCLES_PER_MICROSECOND).hypot(memory).hypot(stores);
+
+    let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(|operand| &operand.repack));
+    let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
+    let finish = 0.2 + 1.45 * config.partial_bytes() as f64 / bandwidth;
+    let finish =
+        if config.splits > 1 { finish + per_point * (11.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
+    let [by_rows, by_columns] = &sides.block_sizes;
+    (LAUNCH + repacks + main * if config.is_cramped() { 1.04 } else { 1.0 } + finish)
+        * size_penalty(config.rows.extent, by_rows)
+        * size_penalty(config.columns.extent, by_columns)
+}
+
+/// The cycles of the multiprocessor that has the most tiles.
+fn cycles(config: &Config<'_>) -> f64 {
+    let (sides, crew) = (config.sides, config.crew);
+    let multiprocessors = i64::from(config.problem().target.multiprocessors);
+    let work = config.tiles().saturating_mul(config.splits);
+    let tiles = cdiv(work, multiprocessors) as f64;
+    let busy = (work as f64 / (tiles * multiprocessors as f64)).min(1.0);
+    // How many blocks, and how many tiles, a multiprocessor works on at once.
+    let blocks = tiles.min(crew.resident as f64);
+    let together = tiles.min(blocks * if crew.turns { 2.0 } else { 1.0 });
+
+    let mut loads =
+        [0, 1].map(|side| load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]));
+    let once = config.stays.map_or((0.0, 0.0), |side| std::mem::take(&mut loads[side]));
+    let (bytes, issue) = (loads[0].0 + loads[1].0, loads[0].1 + loads[1].1);
+    let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
+    let latency = LATENCY / ((config.stages - 1) as f64 * blocks);
+    let multiply = multiply(config, together);
+    let step = match config.is_wgmma() {
+        true => busiest(&[multiply, l2, issue / blocks, latency]),
+        false => busiest(&[multiply + issue / 3.0, l2, latency]),
+    };
+    let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
+    let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
+    let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
+    let first_step = busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]);
+    let first_tile = if config.stays.is_some() { steps * (first_step - step) } else { 0.0 };
+    starts * START + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+}
+
+/// The time of a step whose parts overlap well.
+fn busiest(cycles: &[f64]) -> f64 {
+    cycles.iter().map(|cycles| cycles.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
+}
+
+/// The cycles in which one step is multiplied.
+fn multiply(config: &Config<'_>, together: f64) -> f64 {
+    let (rows, columns) = (config.rows.extent as f64, config.columns.extent as f64);
+    let (arrangement, bands) = (config.sides.arrangement, config.crew.bands as f64);
+    let filled = arrangement.slices() as f64 / 4.0;
+    let alone = config.crew.groups as f64 * together < 2.0;
+    match arrangement.schedule {
+        // Each instruction reads its 64 rows and all its columns from shared memory.
+        Schedule::Wgmma => {
+            // A patch that is flipped or turned passes through the same memory again.
+            let again = |side: &Side| match &side.loader {
+                Loader::Flipped(patch, flip) => 2.5 * (side.patch_lines() / patch.lines() * flip.used) as f64,
+                Loader::Turned(..) => 8.0 * side.patch_lines() as f64,
+                _ => 0.0,
+            };
+            let turned = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
+            let reads = rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
+            busiest(&[rows * columns / 32.0 * filled, reads, 245.0])
+        }
+        // Each warp reads all the columns.
+        Schedule::Mma => {
+            let reads = rows / 16.0 * (16.0 + columns / bands) * filled + config.stage_bytes() as f64 / 128.0;
+            overlapped(&[rows * columns / 21.0 * filled, reads]) * if alone { 1.4 } else { 1.0 }
+        }
+        _ => {
+            let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 140.0 };
+            let reads = 1.0 + 0.8 / bands + 6.0 / columns;
+            rows * columns * arrangement.product.depth() as f64 * filled / rate * reads * if alone { 1.3 } else { 1.0 }
+        }
+    }
+}
+
+/// The bytes that one step of an operand takes from the L2 cache, and the cycles that its loaders spend.
+fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
+    let (steps, depth) = (&config.sides.arrangement.steps, config.sides.arrangement.product.depth() as f64);
+    let filled = operand.filled(steps, &side.chunks);
+    let (extent, chunks) = (side.extent as f64, (side.extent / side.chunks.size()) as f64);
+    let bytes = extent * LINE_BYTES as f64 * filled;
+    let taps = config.sides.arrangement.taps() as f64;
+    let patch = side.patch_bytes() as f64 * filled / taps;
+    // The TMA is slow to fill a line that the tensor has only part of.
+    let lines = if operand.transposed { side.chunks.tiled().next() } else { steps.tiled().next() };
+    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| 4.0 / run.count() as f64);
+    let used = config.sides.arrangement.used_depth() as f64;
+    match &side.loader {
+        Loader::Halo(..) => (patch, 10.0),
+        Loader::Flipped(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
+        Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
+        Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
+        Loader::Turned(..) => {
+            let bursts = config.turning(side).map_or(0, |turning| cdiv(turning.blocks, turning.batch));
+            (patch, 1380.0 * bursts as f64 / taps + patch * if config.lean { 0.055 } else { 0.1 })
+        }
+        Loader::Gather(_) => {
+            let Traffic { instructions, lines, sectors, partial } = side.traffic;
+            let each = 8.0 * instructions + 0.26 * lines + 0.1 * sectors;
+            (bytes * (1.0 + 0.77 * partial * depth), 50.0 + extent * used * each * if config.lean { 0.97 } else { 1.0 })
+        }
+        Loader::Computed => (bytes, 600.0 + 0.9 * extent * depth),
+    }
+}
+
+/// The traffic of the main kernel's stores, where their shape can make them slow.
+fn stores(config: &Config<'_>) -> Traffic {
+    match config.exit {
+        Exit::Direct => config.sides.output.as_ref().map_or(SCATTERED, |output| output.direct),
+        Exit::Staged { traffic, .. } => traffic,
+        Exit::Woven(_) | Exit::Split => Traffic::default(),
+    }
+}
+
+/// The cycles in which a group stores its share of a tile.
+fn epilogue(config: &Config<'_>) -> f64 {
+    let own = match config.exit {
+        Exit::Direct => 10.0,
+        Exit::Split => 4.5,
+        Exit::Staged { .. } => 1.2,
+        Exit::Woven(weave) => 6.0 + 1500.0 / weave.strand_bytes() as f64,
+    };
+    let traffic = stores(config);
+    let each = own + 900.0 * traffic.instructions + 65.0 * traffic.lines;
+    let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
+    800.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
+}

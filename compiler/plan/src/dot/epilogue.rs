@@ -1,0 +1,139 @@
+//! Writes the part of a plan that runs what follows the dot, and stores the results.
+
+use gk_ir::Stmt;
+
+use super::config::Config;
+use super::output::{Exit, Output, Weave};
+use super::tma::{Copy, Edge};
+use crate::TensorMap;
+use crate::code::{Code, cpp};
+use crate::footprint::{Footprint, Tile};
+use crate::grid::Condition;
+use crate::linear::Slot;
+use crate::problem::Site;
+use crate::strided::Strided;
+use crate::tiling::{Axis, Run, Tiling};
+
+impl Config<'_> {
+    /// The coordinate in which a thread's two neighbouring totals differ.
+    pub fn lane(&self) -> Slot {
+        self.lane_axis().slot
+    }
+
+    fn lane_axis(&self) -> Axis {
+        let axis = self.columns.first_run().axes[0];
+        let own = self.sides.arrangement.product.coordinate(axis.slot);
+        if own == axis.slot { axis } else { self.problem().axis(own) }
+    }
+
+    /// How many of them run as one tile.
+    fn lanes(&self) -> i64 {
+        let axes = [self.lane_axis(), self.columns.first_run().axes[0]];
+        if axes.iter().all(|axis| axis.extent % 2 == 0 && axis.real_extent() % 2 == 0) { 2 } else { 1 }
+    }
+
+    /// For each access outside all loops but those `excepted`, its footprint if it can have one.
+    fn footprints(&self, excepted: &[usize]) -> Vec<Option<Footprint>> {
+        let (problem, run) = (self.problem(), Run::single(self.lane_axis(), self.lanes()));
+        let tile = Tile { runs: vec![&run], loops: Vec::new() };
+        let sites = problem.live_sites().filter(|(id, site)| site.scopes.is_empty() && !excepted.contains(id));
+        sites.map(|(id, site)| Footprint::new(problem, id, site, site.strided.as_ref()?, &tile)).collect()
+    }
+
+    /// As a `gk::Cache`, with something else in the place of some sites' footprints.
+    fn cache(&self, stand_ins: Vec<(usize, Code)>) -> Code {
+        let (sites, stand_ins): (Vec<_>, Vec<_>) = stand_ins.into_iter().unzip();
+        cpp!("Cache"; self.footprints(&sites).into_iter().flatten().map(|footprint| footprint.code()).chain(stand_ins))
+    }
+
+    /// What keeps the store's values for a panel.
+    fn kept(&self, output: &Output<'_>) -> (usize, Code) {
+        (output.site, cpp!("Kept", output.site, self.lane()))
+    }
+
+    /// Whether masks decide nothing but if a result is inside the tensor, which a writer of panels tests by itself.
+    pub fn is_unmasked(&self) -> bool {
+        let (Exit::Staged { .. } | Exit::Woven(_), Some(output)) = (self.exit, &self.sides.output) else {
+            return false;
+        };
+        let problem = self.problem();
+        let assigns = problem.bound.grid.statements().iter().any(|stmt| matches!(stmt, Stmt::Assign(..)));
+        // Footprints are read with tests of their own. A load that never runs has none, and must not start to.
+        let is_live = |site: &Site| site.condition != Condition::Never || problem.bound.views[site.view.0].is_none();
+        let is_safe = self.footprints(&[output.site]).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
+        problem.scopes.len() == 2 && !assigns && is_safe
+    }
+
+    /// The plan's `Epilogue`. A tensor map that it needs is added to `maps`.
+    pub fn epilogue(&self, maps: &mut Vec<TensorMap>) -> Code {
+        match (self.exit, &self.sides.output) {
+            (Exit::Split, _) => {
+                let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+                cpp!("Partial", Code::size("start of the parts", self.copy_bytes() / size))
+            }
+            (Exit::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
+            (Exit::Woven(weave), Some(output)) => self.woven(output, weave),
+            _ => cpp!(
+                "Direct",
+                self.lanes(),
+                self.cache(Vec::new()),
+                if self.columns.extent % 32 == 0 { 32i64 } else { 16 }
+            ),
+        }
+    }
+
+    fn staged(&self, output: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
+        let (memory, along) = (output.memory, if transposed { self.rows } else { self.columns }.first_run());
+        let (width, writer) = match self.stored_box(memory, transposed).filter(|_| self.is_wgmma()) {
+            Some((width, copy)) => {
+                maps.push(copy.map.clone());
+                (width, cpp!("BoxWriter", copy.code(maps.len() - 1)))
+            }
+            None => (64, cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code())),
+        };
+        let early = output
+            .early
+            .map(|(site, load)| cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()));
+        let mut stand_ins = vec![self.kept(output)];
+        stand_ins.extend(output.early.map(|early| early.0).zip(early.clone()));
+        let (cache, bytes) = (self.cache(stand_ins), self.exit.staging_bytes());
+        cpp!("Staged", memory.dtype, output.site, self.lanes(), cache, width, transposed, writer, bytes; early)
+    }
+
+    /// A staged panel's width, and the box that stores one, if the TMA can.
+    fn stored_box(&self, memory: &Strided, transposed: bool) -> Option<(i64, Copy)> {
+        let (rows, columns) = (self.rows.chunks.prefix(64)?, &self.columns.chunks);
+        let (width, columns) = match transposed {
+            true => [64, 48, 32, 16].into_iter().find_map(|width| Some((width, columns.prefix(width)?)))?,
+            // A panel that is cut short must end at the tensor's edge.
+            false if columns.count() == 1 && columns.tiled().count() == 1 => {
+                (64, Tiling(vec![Run { tile: 64, ..self.columns.first_run().clone() }]))
+            }
+            false => (64, columns.prefix(64)?),
+        };
+        let (inner, outer) = if transposed { (&rows, &columns) } else { (&columns, &rows) };
+        let edges: Vec<_> = inner.tiled().chain(outer.tiled()).map(Edge::clipped).collect();
+        let padded = edges.iter().any(|edge| edge.run.axes.iter().any(|axis| axis.limit.is_some()));
+        let copy = Copy::stored(self.problem(), memory, &edges).ok()?;
+        (inner.tiled().count() == 1 && !padded).then_some((width, copy))
+    }
+
+    fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
+        let (memory, cache) = (output.memory, self.cache(vec![self.kept(output)]));
+        let (Weave { phases, width, bands, .. }, run) = (weave, self.columns.first_run());
+        let address = memory.address();
+        // If the phases are all the columns, there is one strand, and no pitch to shift the panel's others by.
+        let strand = run.axes.get(usize::from(phases > 1)).map(|axis| axis.slot);
+        let pitch = strand.map_or(Code::known(0), |slot| Code::size("pitch of strands", address.coefficient(slot)));
+        let strands = cpp!("Strands", phases, run.first(), strand.unwrap_or(run.first()), pitch);
+        cpp!(
+            "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, strands, weave.is_paired(memory),
+            memory.buffer, address.code(&format!("{} address", memory.name)); memory.guard_codes()
+        )
+    }
+
+    /// The function that adds up the splits with teams of this size.
+    pub fn finish(&self, team: i64) -> Code {
+        cpp!("run_finish", "Grid", "Plan", self.lanes(), self.cache(Vec::new()), team)
+    }
+}

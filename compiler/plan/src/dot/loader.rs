@@ -1,0 +1,124 @@
+//! Chooses how an operand reaches shared memory, from its access map.
+
+use super::arrangement::Arranged;
+use super::patch::{Flip, Patch, Turn};
+use super::tma::{Copy, Edge, Refusal};
+use crate::Schedule;
+use crate::problem::Problem;
+use crate::tiling::Tiling;
+
+#[derive(Clone)]
+pub enum Loader {
+    /// One TMA copy of a patch for all the taps.
+    Halo(Patch, Copy),
+    /// One TMA box for each chunk and step.
+    Box(Copy),
+    /// One im2col copy for each chunk and step.
+    Window(Copy),
+    /// A patch that the TMA copies along its row, and threads flip in shared memory.
+    Flipped(Patch, Flip),
+    /// A patch that threads read along its rows, and turn over in their registers.
+    Turned(Patch, Turn),
+    /// Asynchronous copies of packets of this many elements.
+    Gather(i64),
+    /// The spec's own expression, element by element.
+    Computed,
+}
+
+impl Loader {
+    /// The fastest that applies.
+    pub fn new(problem: &Problem<'_>, schedule: Schedule, operand: &Arranged, chunks: &Tiling, steps: &Tiling) -> Self {
+        if schedule == Schedule::Wgmma
+            && !operand.gathered
+            && let Some(loader) = Self::boxed(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
+        {
+            return loader;
+        }
+        let run = if operand.transposed { chunks.tiled().next() } else { steps.tiled().next() };
+        let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (memory.packet_width(run), memory));
+        let width = width.filter(|(width, memory)| width * memory.element_bytes() >= 4);
+        width.map_or(Self::Computed, |(width, _)| Self::Gather(width))
+    }
+
+    /// Why the loaders of boxes before the first that applies do not.
+    pub fn refusals(
+        problem: &Problem<'_>,
+        operand: &Arranged,
+        chunks: &Tiling,
+        steps: &Tiling,
+    ) -> Vec<(&'static str, Refusal)> {
+        Self::boxed(problem, operand, chunks, steps).map_while(|(name, loader)| Some((name, loader.err()?))).collect()
+    }
+
+    /// Tries each loader that needs a chunk to be a box of memory, fastest first.
+    fn boxed<'t>(
+        problem: &'t Problem<'_>,
+        operand: &'t Arranged,
+        chunks: &'t Tiling,
+        steps: &'t Tiling,
+    ) -> impl Iterator<Item = (&'static str, Result<Self, Refusal>)> {
+        let mut edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(chunks.tiled().map(Edge::open)).collect();
+        if operand.transposed {
+            edges.reverse();
+        }
+        let attempt = move |name: &str| {
+            let memory = operand.memory.as_ref().ok_or("the operand is not a plain load with affine subscripts")?;
+            let runs = &chunks.0[..operand.chunk_runs()];
+            match (name, &edges[..]) {
+                ("halo" | "flipped" | "turned", _) if operand.transposed => Err("the operand is read across the sum"),
+                ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
+                ("flipped", _) => {
+                    Patch::flipped(problem, memory, runs, steps).map(|(patch, flip)| Self::Flipped(patch, flip))
+                }
+                ("turned", _) => {
+                    Patch::turned(problem, memory, runs, steps).map(|(patch, turn)| Self::Turned(patch, turn))
+                }
+                ("box", _) => Copy::boxed(problem, memory, &edges).map(Self::Box),
+                (_, &[channels, pixels]) => {
+                    let window = |memory| Copy::window(problem, memory, channels, pixels);
+                    let split = memory.split(problem, true);
+                    window(memory).or_else(|why| window(&split).map_err(|_| why)).map(Self::Window)
+                }
+                _ => Err("the rows do not form one run"),
+            }
+        };
+        ["halo", "box", "window", "flipped", "turned"].into_iter().map(move |name| (name, attempt(name)))
+    }
+
+    /// Orders loaders from slowest to fastest.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Computed | Self::Gather(_) => 0,
+            Self::Box(_) | Self::Window(_) => 1,
+            Self::Halo(..) | Self::Flipped(..) | Self::Turned(..) => 2,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Halo(..) => "halo",
+            Self::Box(_) => "box",
+            Self::Window(_) => "window",
+            Self::Flipped(..) => "flipped",
+            Self::Turned(..) => "turned",
+            Self::Gather(_) => "gather",
+            Self::Computed => "computed",
+        }
+    }
+
+    pub fn copy(&self) -> Option<&Copy> {
+        match self {
+            Self::Halo(_, copy) | Self::Flipped(_, Flip { copy, .. }) | Self::Box(copy) | Self::Window(copy) => {
+                Some(copy)
+            }
+            Self::Turned(..) | Self::Gather(_) | Self::Computed => None,
+        }
+    }
+
+    pub fn patch(&self) -> Option<&Patch> {
+        match self {
+            Self::Halo(patch, _) | Self::Flipped(patch, _) | Self::Turned(patch, _) => Some(patch),
+            _ => None,
+        }
+    }
+}

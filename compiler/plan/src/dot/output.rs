@@ -1,0 +1,182 @@
+//! Chooses how a tile's results reach memory, from the access map of its store.
+
+use gk_ir::DType;
+use gk_ir::integer::gcd;
+
+use super::arrangement::Arrangement;
+use super::config::LINE_BYTES;
+use super::crew::Crew;
+use super::side::Side;
+use super::traffic::Traffic;
+use crate::strided::Strided;
+use crate::tiling::Run;
+use crate::{Schedule, alignment, product, round_up};
+
+/// A woven panel is at most this large, unless none can be.
+const PANEL_BYTES: i64 = 18 << 10;
+
+/// The most neighbouring columns that can be woven between rows.
+const MOST_PHASES: i64 = 16;
+
+/// The one store of a body, as an arrangement sees it.
+pub struct Output<'p> {
+    pub site: usize,
+    pub memory: &'p Strided,
+    /// The site and memory of a load as large as the output, which can come through a staged tile's panels.
+    pub early: Option<(usize, &'p Strided)>,
+    /// If it can be staged, whether along the rows, and the traffic of that.
+    staged: Option<(bool, Traffic)>,
+    /// If it is best woven, the columns that lie between one row and the next.
+    phases: Option<i64>,
+    /// The traffic of storing from the accumulators, and from the kernel that adds up splits.
+    pub direct: Traffic,
+    pub finished: Traffic,
+}
+
+/// The way from the accumulators to memory.
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Direct,
+    /// Through scratch memory, to a kernel that adds up the splits.
+    Split,
+    Staged {
+        transposed: bool,
+        traffic: Traffic,
+        bytes: i64,
+    },
+    Woven(Weave),
+}
+
+/// The shape of a woven panel. See `dot/woven.cuh`.
+#[derive(Clone, Copy)]
+pub struct Weave {
+    pub phases: i64,
+    pub width: i64,
+    pub bands: i64,
+    /// The size of an element.
+    size: i64,
+}
+
+impl<'p> Output<'p> {
+    pub fn new(arrangement: &Arrangement<'p>, sides: [&Side; 2]) -> Option<Self> {
+        let Arrangement { problem, product, schedule, .. } = *arrangement;
+        let (site, memory) = product.store.as_ref()?;
+        let address = memory.address();
+        let [row, column] = sides.map(|side| address.coefficient(side.first_run().first()));
+        let kept = product.dtype != DType::F64 && memory.dtype.is_float();
+        let near = |step: i64| kept && memory.element_bytes() == 2 && (1..=4).contains(&step);
+        let transposed = near(row) && (!near(column) || row < column);
+        let (along, down) = if transposed { (sides[0], sides[1]) } else { (sides[1], sides[0]) };
+        let packet = memory.packet_width(along.first_run());
+        let staged = (transposed || near(column))
+            .then(|| (transposed, Traffic::by_lines(memory, 64, packet, &along.chunks, &down.chunks)));
+
+        let is_plain =
+            staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
+        let weaves = kept && memory.dtype != DType::F64 && !is_plain;
+        let phases = Some(row).filter(|&phases| weaves && can_weave(memory, sides.map(Side::first_run), phases));
+        let [direct, finished] =
+            [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
+        let lies_alike = |load: &&Strided| {
+            let is_large = load.address().has(down.first_run().first());
+            load.dtype.is_float() && load.element_bytes() == 2 && is_large && load.packet_width(along.first_run()) > 1
+        };
+        let loads = problem.live_sites().filter(|(_, site)| !site.is_store && site.scopes.is_empty());
+        let mut loads = loads.filter_map(|(id, site)| Some((id, site.strided.as_ref().filter(lies_alike)?)));
+        // The other schedules have no memory for panels until the sum is done.
+        let early = loads.next().filter(|_| staged.is_some() && schedule == Schedule::Wgmma);
+        let phases = phases.filter(|_| early.is_none());
+        Some(Self { site: *site, memory, early, staged, phases, direct, finished })
+    }
+
+    pub fn exit(&self, sides: [&Side; 2], crew: Crew) -> Exit {
+        let staged = self.staged.map_or(Exit::Direct, |(transposed, traffic)| {
+            let all = crew.bands * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
+            Exit::Staged { transposed, traffic, bytes: LINE_BYTES * if self.early.is_some() { all } else { 2 * 64 } }
+        });
+        self.weave(sides, crew).map_or(staged, Exit::Woven)
+    }
+
+    /// The panel with the longest strands, and then the most.
+    fn weave(&self, [rows, columns]: [&Side; 2], crew: Crew) -> Option<Weave> {
+        let (phases, run) = (self.phases?, rows.first_run());
+        let least = 8 * phases / gcd(8, phases)?;
+        // With an odd number of phases, each column has loads of its own, which take registers.
+        let widest = if phases % 2 == 1 && phases > 1 { 40 } else { 64 };
+        let strand = neighbours(self.memory, run, phases);
+        let fits = |bands: &i64| run.tile % (64 * bands) == 0 && (strand == run.points() || strand % (64 * bands) == 0);
+        let with = |bands: i64| {
+            let widths = (1..=(widest / least).max(1)).rev().map(|i| i * least);
+            let widths = widths.filter(|width| columns.first_run().tile % width == 0);
+            let weave = move |width| Weave { phases, width, bands, size: self.memory.element_bytes() };
+            widths.map(weave).find(|weave| weave.panel_bytes() <= PANEL_BYTES || bands == 1 && weave.width == least)
+        };
+        (1..=crew.bands).rev().filter(|bands| crew.bands % bands == 0).filter(fits).find_map(with)
+    }
+}
+
+/// Whether each row has `phases` neighbouring columns, and the other columns are evenly spaced strands of those.
+fn can_weave(memory: &Strided, [rows, columns]: [&Run; 2], phases: i64) -> bool {
+    let (first, address) = (columns.axes[0], memory.address());
+    let shaped = match phases {
+        1 => columns.axes.len() == 1,
+        2..=MOST_PHASES => columns.axes.len() <= 2 && first.extent == phases && address.coefficient(first.slot) == 1,
+        _ => false,
+    };
+    let axes = || rows.axes.iter().chain(&columns.axes);
+    let along = |slot| slot == rows.first() || phases > 1 && slot == first.slot;
+    // Only the ends of strands can be cut off, and those of all strands alike.
+    let cuts_ends = memory.guards().all(|(_, dim)| {
+        dim.stride == 1 && axes().all(|axis| dim.index.has(axis.slot) == along(axis.slot)) && rows.axes.len() == 1
+    });
+    shaped && cuts_ends && axes().all(|axis| axis.limit.is_none())
+}
+
+/// How many of a run's points follow each other in memory, `step` apart.
+fn neighbours(memory: &Strided, run: &Run, mut step: i64) -> i64 {
+    let address = memory.address();
+    let chain = run.axes.iter().take_while(|axis| {
+        let follows = address.coefficient(axis.slot) == step;
+        step = step.saturating_mul(axis.extent);
+        follows
+    });
+    product(chain.map(|axis| axis.extent))
+}
+
+impl Exit {
+    /// The shared memory that each group needs.
+    pub fn staging_bytes(&self) -> i64 {
+        match self {
+            Self::Direct | Self::Split => 0,
+            Self::Staged { bytes, .. } => *bytes,
+            Self::Woven(weave) => weave.panel_bytes(),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Split => "split",
+            Self::Staged { .. } => "staged",
+            Self::Woven(_) => "woven",
+        }
+    }
+}
+
+impl Weave {
+    pub fn strand_bytes(&self) -> i64 {
+        64 * self.bands * self.phases * self.size
+    }
+
+    fn panel_bytes(&self) -> i64 {
+        self.width / self.phases * (self.strand_bytes() + if self.phases == 1 { 32 } else { 48 })
+    }
+
+    /// Whether a thread's two neighbouring results are always an aligned pair in `memory`.
+    pub fn is_paired(&self, memory: &Strided) -> bool {
+        let address = memory.address();
+        let steps = address.terms.iter().map(|term| term.1).filter(|&step| step != 1);
+        let alone = address.terms.iter().filter(|term| term.1 == 1).count() == 1;
+        alone && alignment(memory.alignment_at(address.constant), steps.chain([self.phases])) > 1
+    }
+}

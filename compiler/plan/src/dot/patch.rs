@@ -1,0 +1,208 @@
+//! Patches: the memory that a chunk of rows reads under all the taps of a window. See `dot/patch.cuh`.
+
+use super::tma::{Copy, Cut, Edge, LONGEST_BOX, Refusal, check_edges, take_edge, take_edges};
+use crate::code::{Code, cpp};
+use crate::linear::{Linear, Slot};
+use crate::problem::Problem;
+use crate::strided::Strided;
+use crate::tiling::{Run, Tiling};
+use crate::{alignment, cdiv, product, round_up};
+
+/// The spare slots that hold a place in a patch.
+const PLACE: [usize; 2] = [6, 7];
+
+#[derive(Clone)]
+pub struct Patch {
+    /// The line at which a tap's first row starts.
+    tap: Linear,
+    /// The points in each row of the chunk.
+    pub width: i64,
+    /// The lines in each row of the patch, and its rows.
+    pub across: i64,
+    pub down: i64,
+}
+
+/// Memory that runs along a patch's rows, and so has to be turned over on its way.
+#[derive(Clone)]
+pub struct Turn {
+    /// Its subscripts include the [`PLACE`].
+    pub memory: Strided,
+    /// The elements in a packet.
+    pub width: i64,
+}
+
+/// A copy of squares, to be flipped into a patch.
+#[derive(Clone)]
+pub struct Flip {
+    pub copy: Copy,
+    /// The lines of the patch that are read.
+    pub used: i64,
+}
+
+/// The work of turning a patch.
+#[derive(Clone, Copy)]
+pub struct Turning {
+    pub threads: i64,
+    /// The blocks of each thread, how many of them it holds at once, and the registers that it needs for them.
+    pub blocks: i64,
+    pub batch: i64,
+    pub registers: i64,
+}
+
+impl Patch {
+    /// The patch of a chunk with these runs, as one TMA copy.
+    pub fn copied(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Copy), Refusal> {
+        let mut memory = memory.split(problem, false);
+        let edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(runs.iter().map(Edge::open)).collect();
+        let mut cuts = take_edges(&mut memory, &edges)?;
+        let (line, taps) = (cuts.remove(0), taps(steps));
+        let tapped = |cut: &Cut| taps.iter().any(|&slot| cut.dim.index.has(slot));
+        if tapped(&line) || !cuts.iter().any(tapped) {
+            return Err(ASTRAY);
+        }
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;
+        cuts.insert(0, line);
+        Ok((patch, Copy::of_box(memory, cuts)?))
+    }
+
+    /// The patch of a chunk with this one run, as TMA copies of squares that threads then flip.
+    pub fn flipped(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Flip), Refusal> {
+        let ([run], Some(summed), 2) = (runs, steps.tiled().next(), memory.element_bytes()) else {
+            return Err("the rows are not one run of a 16-bit type");
+        };
+        let (mut memory, taps) = (memory.split(problem, false), taps(steps));
+        let edges = [Edge::open(run), Edge::clipped(summed)];
+        let mut cuts = vec![take_edge(&mut memory, edges[0])?, take_edge(&mut memory, edges[1])?];
+        if taps.iter().any(|&slot| cuts[1].dim.index.has(slot)) {
+            return Err(ASTRAY);
+        }
+        let mut patch = Self::widen(problem, &memory, &mut cuts[..1], &taps, memory.widest())?;
+        check_edges(&memory, &edges, &cuts)?;
+        let used = round_up(patch.across, 16);
+        (patch.across, cuts[0].length) = (round_up(used, 64), 64);
+        cuts[0].dim.index.terms.push((problem.spare_slot(PLACE[0]), 1));
+        memory.name.push_str(" flipped");
+        Ok((patch, Flip { copy: Copy::of_box(memory, cuts)?, used }))
+    }
+
+    /// The patch of a chunk with these runs, for memory that is contiguous along the first.
+    pub fn turned(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        runs: &[Run],
+        steps: &Tiling,
+    ) -> Result<(Self, Turn), Refusal> {
+        if memory.address().coefficient(runs[0].first()) != 1 {
+            return Err("the rows are not contiguous in memory");
+        }
+        let mut memory = memory.split(problem, false);
+        let mut cuts: Vec<_> =
+            runs.iter().map(|run| take_edge(&mut memory, Edge::open(run))).collect::<Result<_, _>>()?;
+        let crosses = |(i, cut): (usize, &Cut)| {
+            let others = runs.iter().enumerate().filter(|(j, _)| i != *j).map(|(_, run)| run);
+            others.chain(steps.tiled()).flat_map(|run| &run.axes).any(|axis| cut.dim.index.has(axis.slot))
+        };
+        if cuts.iter().enumerate().any(crosses) {
+            return Err("two edges of a tile move along one dimension");
+        }
+        let (taps, row) = (taps(steps), &cuts[0].dim);
+        let starts = row.index.only(|slot| !taps.contains(&slot) && !runs[0].has(slot)).terms;
+        let strides = memory.dims.iter().chain(cuts[1..].iter().map(|cut| &cut.dim)).map(|dim| dim.stride);
+        let sizes = starts.iter().map(|term| term.1).chain(strides).chain([row.size, runs[0].tile]);
+        let width = alignment(memory.alignment_at(memory.offset), sizes);
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, width)?;
+        for (Cut { mut dim, .. }, place) in cuts.into_iter().zip(PLACE) {
+            dim.index.terms.push((problem.spare_slot(place), 1));
+            dim.range = (-1, dim.size);
+            memory.dims.push(dim);
+        }
+        memory.name = format!("{} turned in {} by {width}", memory.name, runs.len());
+        Ok((patch, Turn { memory, width }))
+    }
+
+    /// Lengthens the cuts of a chunk to hold every tap, and the first to whole packets. `rest` is the other dimensions.
+    fn widen(
+        problem: &Problem<'_>,
+        rest: &Strided,
+        cuts: &mut [Cut],
+        taps: &[Slot],
+        packet: i64,
+    ) -> Result<Self, Refusal> {
+        if rest.dims.iter().any(|dim| taps.iter().any(|&slot| dim.index.has(slot))) {
+            return Err(ASTRAY);
+        }
+        if cuts.iter().any(|cut| cut.step != 1) {
+            return Err("the window has a stride");
+        }
+        let (width, points) = (cuts[0].length, product(cuts.iter().map(|cut| cut.length)));
+        let (mut tap, mut lines) = (Linear::default(), 1);
+        for (cut, packet) in cuts.iter_mut().zip([packet, 1]) {
+            let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
+            let (low, high) = moves.range(|slot| problem.slots[slot].range);
+            if high - low > LONGEST_BOX {
+                return Err("the taps are more than 256 apart");
+            }
+            let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
+            cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
+            cut.length = round_up(cut.length + high - low, packet);
+            tap = tap.plus(lines, &moves.shifted(-low));
+            lines *= cut.length;
+        }
+        if lines * 2 > points * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
+            return Err("the taps overlap too little");
+        }
+        Ok(Self { tap, width, across: cuts[0].length, down: lines / cuts[0].length })
+    }
+
+    pub fn lines(&self) -> i64 {
+        self.across * self.down
+    }
+
+    /// As a `gk::Patch`, for the side that the plan calls `outer`.
+    pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
+        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.down)
+    }
+}
+
+impl Flip {
+    /// The last arguments of a `gk::Flipped`, whose tensor map has this number.
+    pub fn code(&self, problem: &Problem<'_>, map: usize) -> [Code; 3] {
+        [self.used.into(), problem.spare_slot(PLACE[0]).into(), self.copy.code(map)]
+    }
+}
+
+impl Turn {
+    /// How patches of so many lines in all are shared between threads that have these registers for them.
+    pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> Turning {
+        let blocks = cdiv(8 * lines / self.width, threads);
+        let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
+        Turning { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
+    }
+
+    fn block_registers(&self) -> i64 {
+        self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4)
+    }
+
+    /// The last arguments of a `gk::Turned`.
+    pub fn code(&self, problem: &Problem<'_>, turning: Turning) -> [Code; 6] {
+        let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
+        [self.width.into(), turning.threads.into(), turning.batch.into(), x, y, self.memory.code()]
+    }
+}
+
+const ASTRAY: Refusal = "the taps do not all move along the rows of a chunk";
+
+/// The coordinates of the sum that a step has one value of.
+fn taps(steps: &Tiling) -> Vec<Slot> {
+    steps.0.iter().filter(|run| run.tile == 1).map(Run::first).collect()
+}

@@ -1,0 +1,128 @@
+//! An arrangement's rows and columns at each extent, with their loaders.
+
+use super::arrangement::Arrangement;
+use super::config::LINE_BYTES;
+use super::loader::Loader;
+use super::output::Output;
+use super::traffic::Traffic;
+use crate::problem::Problem;
+use crate::tiling::{Run, Tiling};
+use crate::{cdiv, product, round_up};
+
+/// The rows or the columns of a tile, and how their operand is loaded.
+pub struct Side {
+    pub extent: i64,
+    pub chunks: Tiling,
+    pub loader: Loader,
+    /// The tiles along this side.
+    pub tiles: i64,
+    /// That of a gather.
+    pub traffic: Traffic,
+}
+
+/// An arrangement's sides, at each extent.
+pub struct Sides<'a> {
+    pub arrangement: &'a Arrangement<'a>,
+    pub rows: Vec<Side>,
+    pub columns: Vec<Side>,
+    pub output: Option<Output<'a>>,
+    pub batches: i64,
+    /// The average steps of a tile, and the most.
+    pub steps: (f64, i64),
+    pub block_sizes: [Vec<i64>; 2],
+}
+
+impl Side {
+    fn new(arrangement: &Arrangement<'_>, side: usize, extent: i64) -> Option<Self> {
+        let Arrangement { problem, product, schedule, steps, .. } = arrangement;
+        let operand = &arrangement.operands[side];
+        let with = |size: i64| {
+            let chunks = operand.chunks(size)?;
+            let loader = Loader::new(problem, *schedule, operand, &chunks, steps);
+            let (usable, traffic) = match &loader {
+                // One wgmma descriptor covers all the columns, so their groups of 8 must be evenly spaced.
+                Loader::Halo(patch, _) | Loader::Flipped(patch, _) | Loader::Turned(patch, _) => {
+                    (side == 0 || size == extent && [8, size].contains(&patch.width), Traffic::default())
+                }
+                Loader::Computed => (!operand.transposed && product.bundle.is_none(), Traffic::default()),
+                Loader::Gather(width) => (true, Traffic::of_gather(arrangement, side, &chunks, *width)),
+                Loader::Box(_) | Loader::Window(_) => (true, Traffic::default()),
+            };
+            usable.then(|| Self { extent, tiles: cdiv(chunks.count(), extent / size), chunks, loader, traffic })
+        };
+        // A cut other than the plain one is there for a faster loader's sake.
+        let sizes = operand.chunk_sizes(extent);
+        sizes.into_iter().filter_map(with).find(|side| side.loader.rank() >= operand.wanted_rank)
+    }
+
+    pub fn first_run(&self) -> &Run {
+        &self.chunks.0[0]
+    }
+
+    pub fn stage_bytes(&self) -> i64 {
+        if self.loader.patch().is_some() { 0 } else { self.extent * LINE_BYTES }
+    }
+
+    /// The lines in the patches of all its chunks.
+    pub fn patch_lines(&self) -> i64 {
+        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * patch.lines())
+    }
+
+    pub fn patch_bytes(&self) -> i64 {
+        self.loader
+            .patch()
+            .map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines(), 8) * LINE_BYTES)
+    }
+
+    /// The registers in which each of `threads` threads keeps its part of a gather's addresses.
+    pub fn registers(&self, arrangement: &Arrangement<'_>, side: usize, threads: i64) -> i64 {
+        let operand = &arrangement.operands[side];
+        let (Loader::Gather(width), Some(memory)) = (&self.loader, &operand.memory) else { return 0 };
+        let parts = match operand.transposed {
+            true => self.extent / arrangement.product.depth(),
+            false => cdiv(self.extent * arrangement.used_depth() / width, threads),
+        };
+        let moves =
+            |run: &Run| memory.guards().filter(|(_, dim)| run.axes.iter().any(|a| dim.index.has(a.slot))).count();
+        parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
+    }
+}
+
+impl<'a> Sides<'a> {
+    /// If `snug`, it leaves out the extents beyond the first at which one tile holds a whole side.
+    pub fn new(arrangement: &'a Arrangement<'a>, snug: bool) -> Self {
+        let columns = [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256];
+        Self::with(arrangement, &[64, 128, 192, 256, 384], &columns, snug)
+    }
+
+    /// With just enough extents to judge the arrangement by.
+    pub fn sample(arrangement: &'a Arrangement<'a>) -> Self {
+        Self::with(arrangement, &[64, 128], &[64, 160, 192], true)
+    }
+
+    fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64], snug: bool) -> Self {
+        let problem: &Problem<'_> = arrangement.problem;
+        let list = |side: usize, extents: &[i64]| {
+            let mut sides: Vec<Side> = Vec::new();
+            for &extent in extents {
+                if !snug || sides.last().is_none_or(|side| side.tiles > 1) {
+                    sides.extend(Side::new(arrangement, side, extent));
+                }
+            }
+            sides
+        };
+        let (rows, columns) = (list(0, rows), list(1, columns));
+        let output = rows.last().zip(columns.last()).and_then(|(r, c)| Output::new(arrangement, [r, c]));
+        let varying = arrangement.steps.0.iter().flat_map(|run| &run.axes).filter(|axis| axis.given.is_some());
+        let share: f64 = varying.map(|axis| 1.0 - 0.5 / axis.extent as f64).product();
+        let wanted = problem.block_sizes();
+        let block_sizes = [&rows, &columns].map(|sides| {
+            let slot = sides.first().map(|side| side.first_run().first());
+            let block = wanted.iter().find(|(slots, _)| slot.is_some_and(|slot| slots.contains(&slot)));
+            block.map_or(Vec::new(), |block| block.1.clone())
+        });
+        let batches = product(arrangement.product.batch.iter().map(|&slot| problem.extent(slot)));
+        let steps = (arrangement.steps.count() as f64 * share, arrangement.steps.count());
+        Self { arrangement, rows, columns, output, batches, steps, block_sizes }
+    }
+}

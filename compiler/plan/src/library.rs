@@ -1,0 +1,34 @@
+//! The device library, embedded.
+
+macro_rules! headers {
+    ($($name:literal),* $(,)?) => {
+        &[$((concat!("gk/", $name, ".cuh"), include_str!(concat!("../cuda/", $name, ".cuh")))),*]
+    };
+}
+
+/// The device library: each header's name in an `#include`, and its text.
+pub const HEADERS: &[(&str, &str)] = headers![
+    "constants",
+    "core",
+    "dot/bundle",
+    "dot/epilogue",
+    "dot/gather",
+    "dot/patch",
+    "dot/pipeline",
+    "dot/split",
+    "dot/staged",
+    "dot/tile",
+    "dot/tma",
+    "dot/wgmma",
+    "dot/woven",
+    "footprint",
+    "packet",
+    "point",
+    "probe",
+    "ptx",
+    "ptx_sm90",
+    "repack",
+    "scalar",
+    "spec",
+    "strided",
+];

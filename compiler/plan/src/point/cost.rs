@@ -1,0 +1,149 @@
+//! Estimates the time of a point kernel from its instructions, its traffic and how much of that is in flight at once.
+//!
+//! The numbers were fitted as those of `dot/cost.rs` were.
+
+use super::layout::{Access, Layout, Phase};
+use super::shape::Shape;
+use crate::problem::{Problem, size_penalty};
+use crate::repack::Repack;
+use crate::{LAUNCH, cdiv, overlapped};
+
+const CYCLES_PER_MICROSECOND: f64 = 1750.0;
+
+/// The warp instructions that a multiprocessor issues in a cycle, in practice.
+const ISSUE_RATE: f64 = 3.5;
+
+/// The cycles that a load from memory takes under load.
+const LATENCY: f64 = 750.0;
+
+/// The fewest cycles between the starts of two blocks on a multiprocessor.
+const BLOCK_CYCLES: f64 = 280.0;
+
+/// What a warp spends between two fetches.
+#[derive(Default)]
+struct Effort {
+    instructions: f64,
+    /// Passes through the L1 cache, one for each line that an instruction touches.
+    passes: f64,
+    /// The cycles of its traffic with the L2 cache.
+    l2: f64,
+    /// The registers that hold loaded values.
+    registers: f64,
+}
+
+/// The time of the arithmetic alone.
+pub fn floor(problem: &Problem<'_>, shape: &Shape) -> f64 {
+    let staged: f64 = shape.stages.iter().map(|stage| stage.work * problem.points(stage.scope) as f64).sum();
+    let per_cycle = 32.0 * ISSUE_RATE * f64::from(problem.target.multiprocessors);
+    problem.points(0) as f64 * (shape.work + staged) / per_cycle / CYCLES_PER_MICROSECOND
+}
+
+pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
+    let lanes = layout.points.size() as f64;
+    let coordinates = layout.points.0.iter().map(|run| run.axes.len()).sum::<usize>() as f64;
+    let flat = layout.points.0.iter().any(|run| run.axes.len() > 1);
+    let mut total =
+        Effort { instructions: 20.0 + 5.0 * coordinates * if flat { 0.6 * lanes } else { 1.0 }, ..Effort::default() };
+    let mut waits = 0.0;
+    for (i, phase) in layout.phases.iter().enumerate() {
+        let stage = shape.stages.get(i);
+        let mut effort = phase_effort(problem, layout, phase);
+        effort.instructions += lanes * phase.steps.size() as f64 * stage.map_or(shape.work, |stage| stage.work);
+        let rounds = cdiv(phase.steps.count(), layout.team * layout.splits) as f64;
+        if stage.is_some() {
+            effort.instructions += 4.0 + 5.0 * (phase.steps.0.len() as f64 - 1.0).max(0.0);
+            total.instructions += 2.5 * lanes * (layout.team as f64).log2();
+        }
+        let unroll = if stage.is_some() { phase.unroll() as f64 } else { 1.0 };
+        waits += if effort.registers > 0.0 { (rounds / unroll).ceil() } else { 0.0 };
+        total.instructions += rounds * effort.instructions;
+        total.passes += rounds * effort.passes;
+        total.l2 += rounds * effort.l2;
+        total.registers = total.registers.max(effort.registers * unroll.min(rounds));
+    }
+
+    let registers = 20.0 + total.registers + lanes * shape.stages.len().max(1) as f64;
+    let spilling = (registers / 200.0).max(1.0).powi(2);
+    let resident = (2048.0 / registers.clamp(32.0, 255.0)).floor();
+    let blocks = cdiv(layout.blocks(), problem.target.multiprocessors.into()) as f64;
+    let warps = blocks * (layout.threads / 32) as f64;
+    // One warp alone issues an instruction every few cycles.
+    let serial = (warps / resident).ceil() * (waits.max(0.5) * LATENCY + 2.0 * total.instructions);
+    let issue = warps * total.instructions * spilling / ISSUE_RATE;
+    let cycles = [issue, 0.85 * warps * total.passes, warps * total.l2, serial, blocks * BLOCK_CYCLES];
+    let parts = if layout.splits > 1 { (layout.splits * problem.points(0)) as f64 * 8.0 } else { 0.0 };
+    let memory = 0.9 * (shape.bytes + parts) / problem.target.bytes_per_microsecond();
+    // The card is only partly busy while its first and last threads run.
+    let ramp = 0.3 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
+    let ramp = ramp.min(0.15 * serial.max(issue)) / CYCLES_PER_MICROSECOND;
+    let main = overlapped(&[overlapped(&cycles) / CYCLES_PER_MICROSECOND, memory]) + ramp;
+    // The more a thread holds, the less well others hide its waits.
+    let main = main * (1.0 + total.registers / 1280.0 + lanes / 1000.0);
+
+    let repacks = Repack::cost(problem, shape.repacks.iter().filter(|_| layout.repacked).map(|(_, repack)| repack));
+    let finish = if layout.splits > 1 { 1.8 } else { 0.0 };
+    let block = layout.points.size() * layout.threads / layout.team;
+    (LAUNCH + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
+}
+
+impl Phase {
+    /// How many steps of a stage to have in flight at once.
+    pub fn unroll(&self) -> i64 {
+        let loads: f64 =
+            self.accesses.iter().map(|a| a.footprint.as_ref().map_or(a.visits, |f| f.packets() as f64)).sum();
+        let visits = self.accesses.iter().map(|access| access.visits).fold(0.0, f64::max);
+        [8, 4, 2].into_iter().find(|&n| n as f64 * loads <= 16.0 && n as f64 * visits <= 64.0).unwrap_or(1)
+    }
+}
+
+fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort {
+    // Where the threads of the first warp start.
+    let slots = problem.slots.len();
+    let mut starts = vec![0; 32 * slots];
+    for (thread, start) in (0..32).zip(starts.chunks_mut(slots.max(1))) {
+        let tile = thread / (layout.across * layout.team) * layout.across + thread % layout.across;
+        layout.points.locate(tile, |slot, value| start[slot] = value);
+        phase.steps.locate(thread / layout.across % layout.team, |slot, value| start[slot] = value);
+    }
+    let mut effort = Effort::default();
+    for access in &phase.accesses {
+        let site = &problem.sites[access.site];
+        let size = problem.bound.views[site.view.0].as_ref().map_or(1, |view| view.layout.dtype.size() as i64);
+        let touched = |unit: i64| distinct(access, &starts, slots, size, unit);
+        let (packets, bytes, lines, line) = match &access.footprint {
+            Some(f) => (f.packets() as f64, f.width * size, f.lines() as f64, f.line_length() * size),
+            None => (access.visits, size, access.visits / layout.points.size() as f64, size),
+        };
+        effort.passes += packets * touched(128).max(touched(bytes) * bytes as f64 / 128.0);
+        effort.instructions += match &access.footprint {
+            Some(f) if site.is_store => packets * if f.whole { 1.5 } else { 2.0 * f.width as f64 },
+            Some(f) => packets * if f.checked { 3.0 + (bytes as f64 / 8.0) } else { 1.0 },
+            None => packets * (3.0 + problem.analysis.accesses[access.site].indices.len() as f64),
+        };
+        if size < 4 && access.footprint.is_some() {
+            effort.instructions += lines * (line / size) as f64 * if site.is_store { 0.5 } else { 1.0 };
+        }
+        if site.is_store {
+            effort.l2 += packets * (0.7 * touched(32) + 2.5 * touched(128));
+        } else {
+            // Only a tensor that is too large for the L1 cache keeps coming from the L2.
+            let missing = (problem.bytes(site) / 131_072.0).min(1.0) * 0.35;
+            effort.l2 += missing * lines * touched(32).max(touched(line.max(1)) * line as f64 / 32.0);
+            effort.registers +=
+                packets.min(if access.footprint.is_some() { f64::MAX } else { 16.0 }) * cdiv(bytes, 4) as f64;
+        }
+    }
+    effort
+}
+
+/// How many different blocks of `unit` bytes a warp's threads start an access in.
+fn distinct(access: &Access, starts: &[i64], slots: usize, size: i64, unit: i64) -> f64 {
+    let Some(address) = &access.address else { return 8.0 };
+    let mut blocks = [0; 32];
+    for (block, start) in blocks.iter_mut().zip(starts.chunks(slots.max(1))) {
+        let offset = address.terms.iter().fold(0i64, |sum, &(slot, by)| sum.wrapping_add(start[slot].wrapping_mul(by)));
+        *block = offset.wrapping_mul(size).div_euclid(unit);
+    }
+    blocks.sort_unstable();
+    blocks.chunk_by(|a, b| a == b).count() as f64
+}

@@ -1,0 +1,169 @@
+//! One choice for the point schedule, worked out: its tilings, its teams and the footprints of its accesses.
+
+use std::fmt::Write;
+
+use super::shape::{Choice, FILL, FLAT, REPACK, STEPS, Shape, TEAM, TILES};
+use crate::footprint::{Footprint, Tile};
+use crate::linear::{Linear, Slot};
+use crate::problem::{NARROW, Problem};
+use crate::tiling::{Run, Tiling};
+use crate::{cdiv, power_of_two, product};
+
+/// The most points that a thread visits between fetches, and the most instructions that those may unroll to.
+const MOST_POINTS: i64 = 512;
+const MOST_LANES: i64 = 64;
+const MOST_WORK: f64 = 3000.0;
+
+pub struct Layout {
+    pub points: Tiling,
+    pub team: i64,
+    /// How far apart the threads of a team are.
+    pub across: i64,
+    pub threads: i64,
+    pub splits: i64,
+    /// The [`FILL`] that led to the splits.
+    pub fill: i64,
+    pub repacked: bool,
+    /// Each stage, and last the rest of the body.
+    pub phases: Vec<Phase>,
+}
+
+pub struct Phase {
+    pub steps: Tiling,
+    pub accesses: Vec<Access>,
+}
+
+pub struct Access {
+    pub site: usize,
+    pub footprint: Option<Footprint>,
+    /// Its offset in whichever memory it reads, if that is affine.
+    pub address: Option<Linear>,
+    /// How many times a thread's visits reach it between fetches.
+    pub visits: f64,
+}
+
+impl Layout {
+    pub fn new(problem: &Problem<'_>, shape: &Shape, choice: &Choice) -> Option<Self> {
+        let knobs = &choice.0;
+        let boxes = |order: &[Slot], tiles: &[i64]| {
+            let run = |(i, &slot): (usize, &Slot)| {
+                let tile = tiles.get(i).copied().filter(|_| problem.is_fixed(slot)).unwrap_or(1);
+                Run::single(problem.axis(slot), tile)
+            };
+            Tiling(order.iter().enumerate().map(run).collect())
+        };
+        let points = match knobs[FLAT] {
+            1 => boxes(&shape.order, &knobs[TILES..STEPS]),
+            tile => Tiling(vec![Run { tile, axes: shape.order.iter().map(|&slot| problem.axis(slot)).collect() }]),
+        };
+        let (lanes, team, repacked) = (points.size(), knobs[TEAM], knobs[REPACK] == 1);
+        let plain = lanes == 1 && knobs[STEPS..].iter().all(|&tile| tile == 1);
+        if lanes > MOST_LANES || !plain && lanes as f64 * shape.work > MOST_WORK {
+            return None;
+        }
+        let mut phases = Vec::new();
+        for stage in &shape.stages {
+            let steps = boxes(&stage.order, &knobs[STEPS..]);
+            let visits = lanes * steps.size();
+            if visits > MOST_POINTS || !plain && visits as f64 * stage.work > MOST_WORK {
+                return None;
+            }
+            phases.push(Phase::new(problem, shape, repacked, &points, steps, Some(stage.scope)));
+        }
+        let steps = phases.iter().map(|phase| phase.steps.count()).max().unwrap_or(1);
+        if team > power_of_two(steps) {
+            return None;
+        }
+        phases.push(Phase::new(problem, shape, repacked, &points, Tiling::default(), None));
+
+        // Neighbouring threads should be neighbours in memory.
+        let neighbours = if shape.runs_across { points.0.first().map_or(1, Run::count) } else { 1 };
+        let across = if team > 1 { power_of_two(neighbours).min(32).min(1024 / team) } else { 1 };
+        // Blocks start at a fixed rate, so those whose threads do little need more of them.
+        let footprints = phases.iter().flat_map(|phase| &phase.accesses).flat_map(|access| &access.footprint);
+        let is_light = shape.stages.is_empty() && footprints.map(Footprint::elements).sum::<i64>() <= 48;
+        let threads = (across * team).max(if is_light { 256 } else { 128 });
+        let wanted = knobs[FILL] * i64::from(problem.target.multiprocessors);
+        let splits = (wanted / points.count().saturating_mul(team)).min(steps / (2 * team)).max(1);
+        let layout = Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, phases };
+        let fits =
+            layout.shared_bytes() <= 48 << 10 && (splits == 1 || product([splits, problem.points(0)]) < NARROW / 8);
+        fits.then_some(layout)
+    }
+
+    /// Whether teams span warps.
+    fn shares(&self) -> bool {
+        self.across * self.team > self.across.max(32)
+    }
+
+    pub fn shared_bytes(&self) -> i64 {
+        if self.shares() { 8 * self.points.size() * self.threads } else { 0 }
+    }
+
+    pub fn blocks(&self) -> i64 {
+        cdiv(self.points.count(), self.threads / self.team).saturating_mul(self.splits)
+    }
+
+    /// How far two layouts agree in the ways that matter most, for [`crate::variety::varied`].
+    pub fn likeness(&self, other: &Self) -> f64 {
+        let ways = |layout: &Self| {
+            let (lanes, inner) = (layout.points.size(), layout.points.0.first().map_or(1, |run| run.tile));
+            [lanes * layout.phases[0].steps.size(), inner, lanes * 1024 + inner, layout.team * layout.splits]
+        };
+        0.01 * ways(self).into_iter().zip(ways(other)).filter(|(a, b)| a == b).count() as f64
+    }
+
+    pub fn label(&self, problem: &Problem<'_>) -> String {
+        let tiles = |tiling: &Tiling| -> String {
+            let name = |run: &Run| if run.axes.len() > 1 { "flat" } else { problem.slots[run.first()].name.as_str() };
+            tiling.tiled().map(|run| format!(" {}:{}", name(run), run.tile)).collect()
+        };
+        let mut label = format!("point{}", tiles(&self.points));
+        // Writing to a string cannot fail.
+        if let [stage, _, ..] = &self.phases[..] {
+            let _ = write!(label, " team {}{}", self.team, tiles(&stage.steps));
+        }
+        if self.splits > 1 {
+            let _ = write!(label, " split {}", self.fill);
+        }
+        label + if self.repacked { " repack" } else { "" }
+    }
+}
+
+impl Phase {
+    /// The accesses of a stage, or with `None` those outside all stages.
+    pub fn new(
+        problem: &Problem<'_>,
+        shape: &Shape,
+        repacked: bool,
+        points: &Tiling,
+        steps: Tiling,
+        stage: Option<usize>,
+    ) -> Self {
+        let mut accesses = Vec::new();
+        for (id, site) in problem.live_sites() {
+            let own = site.scopes.first().copied().filter(|&scope| shape.stages.iter().any(|s| s.scope == scope));
+            if own != stage {
+                continue;
+            }
+            let loops = &site.scopes[usize::from(own.is_some())..];
+            let copy = shape.repacks.iter().find(|(site, _)| repacked && *site == id).map(|(_, repack)| &repack.to);
+            let memory = copy.or(site.strided.as_ref());
+            let tile = Tile {
+                runs: points.tiled().chain(steps.tiled()).collect(),
+                loops: loops.iter().flat_map(|&scope| problem.scopes[scope].slots.iter().copied()).collect(),
+            };
+            let in_registers = loops.iter().all(|scope| shape.unrolled.contains(scope) && problem.points(*scope) > 0);
+            let footprint = memory.filter(|_| in_registers).and_then(|m| Footprint::new(problem, id, site, m, &tile));
+            let address = if footprint.is_some() { memory } else { site.strided.as_ref() }.map(|m| m.address());
+            let rounds: f64 = loops.iter().map(|&scope| problem.points(scope).min(1 << 20) as f64).product();
+            accesses.push(Access {
+                site: id,
+                footprint,
+                address,
+                visits: rounds * (points.size() * steps.size()) as f64,
+            });
+        }
+        Self { steps, accesses }
+    }
+}

@@ -1,0 +1,243 @@
+//! What the point schedule can choose for a grid.
+
+use gk_ir::{Binary, Expr, ExprKind, Stmt, Type, Unary};
+
+use crate::linear::Slot;
+use crate::power_of_two;
+use crate::problem::{Problem, Site};
+use crate::repack::Repack;
+use crate::strided::Strided;
+
+/// A loop of at most this many points in all is unrolled.
+const UNROLLED: i64 = 32;
+
+/// How many coordinates, from the innermost, a thread's tile or a step can span.
+const TILED: usize = 5;
+
+pub struct Shape {
+    /// The grid's coordinates, in the order of the memory that matters most.
+    pub order: Vec<Slot>,
+    pub stages: Vec<Stage>,
+    /// The scopes that are unrolled.
+    pub unrolled: Vec<usize>,
+    /// Whether that memory runs along the grid's coordinates, rather than along a stage's.
+    pub runs_across: bool,
+    /// Small tensors that threads could read side by side from a copy, by site.
+    pub repacks: Vec<(usize, Repack)>,
+    /// The arithmetic of one point outside the stages, in instructions.
+    pub work: f64,
+    /// The bytes that must move to or from memory.
+    pub bytes: f64,
+    pub block_sizes: Vec<i64>,
+    /// The values that each place of a [`Choice`] can have.
+    options: Vec<Vec<i64>>,
+}
+
+/// A reduction or nested grid that a team of threads walks through.
+pub struct Stage {
+    pub scope: usize,
+    /// Its coordinates, in memory order.
+    pub order: Vec<Slot>,
+    /// The arithmetic of one of its points.
+    pub work: f64,
+}
+
+/// A value for each knob: the constants below, then a tile for each of the grid's coordinates, then one for each of a
+/// step's. All stages take the same step.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Choice(pub Vec<i64>);
+
+/// The points of a tile that runs across all the coordinates, or 1 for a box.
+pub const FLAT: usize = 0;
+/// The threads in a team.
+pub const TEAM: usize = 1;
+/// The threads to give each multiprocessor by splitting the reduction, or 0 for no split.
+pub const FILL: usize = 2;
+/// 1 to read the copies in [`Shape::repacks`].
+pub const REPACK: usize = 3;
+pub const TILES: usize = 4;
+pub const STEPS: usize = TILES + TILED;
+
+impl Shape {
+    pub fn new(problem: &Problem<'_>) -> Self {
+        let mut unrolled = Vec::new();
+        let (stages, work) = classify(problem, &mut unrolled);
+        let heaviest = |scope: Option<usize>| {
+            let within = |site: &&Site| scope.is_none_or(|scope| site.scopes.first() == Some(&scope));
+            let sites = problem.live_sites().map(|(_, site)| site).filter(within);
+            // Scattered stores cost more than scattered loads, which the L1 cache gathers.
+            let weight = |site: &Site| problem.bytes(site) * if site.is_store { 8.0 } else { 1.0 };
+            sites.filter(|site| site.strided.is_some()).max_by(|a, b| weight(a).total_cmp(&weight(b)))?.strided.as_ref()
+        };
+        let lead = heaviest(None);
+        let order = memory_order(problem, 0, lead);
+        let stages: Vec<_> = stages
+            .into_iter()
+            .map(|(scope, work)| Stage { scope, order: memory_order(problem, scope, heaviest(Some(scope))), work })
+            .collect();
+        let distance = |order: &[Slot]| order.first().map_or(i64::MAX, |&slot| distance(lead, slot));
+        let runs_across = stages.iter().all(|stage| distance(&order) < distance(&stage.order));
+
+        // A tensor that several sites read comes from memory once.
+        let mut bytes = vec![0.0f64; problem.bound.views.len()];
+        problem.live_sites().for_each(|(_, site)| bytes[site.view.0] = bytes[site.view.0].max(problem.bytes(site)));
+        let bytes = bytes.iter().sum();
+        let repacks = order.first().map_or(Vec::new(), |&slot| repacks(problem, slot, bytes));
+        let block_sizes = problem.block_sizes().into_iter().fold(Vec::new(), |all: Vec<i64>, (_, sizes)| {
+            let times = |&a: &i64| sizes.iter().map(move |&b| a.saturating_mul(b));
+            if all.is_empty() { sizes.clone() } else { all.iter().flat_map(times).take(4096).collect() }
+        });
+        let mut shape =
+            Self { order, stages, unrolled, runs_across, repacks, work, bytes, block_sizes, options: Vec::new() };
+        shape.options = shape.list_options(problem);
+        shape
+    }
+
+    fn list_options(&self, problem: &Problem<'_>) -> Vec<Vec<i64>> {
+        let when = |applies: bool, values: &[i64]| values[..if applies { values.len() } else { 1 }].to_vec();
+        let tiles = |order: &[Slot], i: usize| match order.get(i) {
+            Some(&slot) if problem.is_fixed(slot) && !problem.steers(slot) => {
+                let extent = problem.extent(slot);
+                let suits = |&tile: &i64| match tile {
+                    1 | 2 | 4 | 8 | 16 => tile <= power_of_two(extent),
+                    _ => tile == extent || tile == 7 && extent % 7 == 0,
+                };
+                (1..=16).filter(suits).collect()
+            }
+            _ => vec![1],
+        };
+        let can_flatten = self.order.len() > 1 && self.order.iter().all(|&slot| !problem.steers(slot));
+        let splits =
+            matches!(&self.stages[..], [only] if matches!(problem.scopes[only.scope].stmt, Some(Stmt::Reduce(..))));
+        let mut options = vec![
+            when(can_flatten, &[1, 2, 4, 8, 16]),
+            when(!self.stages.is_empty(), &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),
+            when(splits, &[0, 512, 1024, 2048]),
+            when(!self.repacks.is_empty(), &[0, 1]),
+        ];
+        options.extend((0..TILED).map(|i| tiles(&self.order, i)));
+        let steps = self.stages.first().map_or(&[][..], |stage| &stage.order);
+        options.extend((0..TILED).map(|i| tiles(steps, i)));
+        options
+    }
+
+    /// Where the search starts: the plainest choice, and the same with wide tiles, a team or a split.
+    pub fn seeds(&self) -> Vec<Choice> {
+        let plain = Choice(self.options.iter().map(|values| values[0]).collect());
+        let with = |settings: &[(usize, i64)]| {
+            let mut choice = plain.clone();
+            for &(knob, wanted) in settings {
+                choice.0[knob] = self.options[knob].iter().copied().rfind(|&v| v <= wanted).unwrap_or(choice.0[knob]);
+            }
+            choice
+        };
+        let along = if self.runs_across { TILES } else { STEPS };
+        vec![
+            with(&[]),
+            with(&[(FLAT, 8)]),
+            with(&[(TILES, 4), (TILES + 1, 4), (STEPS, 8), (REPACK, 1)]),
+            with(&[(along, 8), (TEAM, 32)]),
+            with(&[(along, 8), (TEAM, 32), (FILL, 1024)]),
+        ]
+    }
+
+    /// The choices that differ from this one in one knob.
+    pub fn neighbours(&self, choice: &Choice) -> Vec<Choice> {
+        let changed = |knob: usize, value: i64| {
+            let mut next = choice.clone();
+            next.0[knob] = value;
+            next
+        };
+        let knobs = self.options.iter().enumerate();
+        knobs.flat_map(|(knob, values)| values.iter().map(move |&value| changed(knob, value))).collect()
+    }
+}
+
+/// How far one step of a coordinate moves in memory; very far if it does not move there.
+fn distance(memory: Option<&Strided>, slot: Slot) -> i64 {
+    memory.map(|memory| memory.address().coefficient(slot).abs()).filter(|&step| step > 0).unwrap_or(i64::MAX)
+}
+
+fn memory_order(problem: &Problem<'_>, scope: usize, memory: Option<&Strided>) -> Vec<Slot> {
+    let mut order = problem.moving(scope);
+    order.sort_by_key(|&slot| (!problem.is_fixed(slot), problem.steers(slot), distance(memory, slot)));
+    order
+}
+
+/// Copies of the small tensors that neighbouring threads, which differ in `slot`, would read far apart.
+fn repacks(problem: &Problem<'_>, slot: Slot, bytes: f64) -> Vec<(usize, Repack)> {
+    let (mut repacks, mut start) = (Vec::new(), 0);
+    for (id, site) in problem.live_sites().filter(|(_, site)| !site.is_store && problem.bytes(site) * 8.0 < bytes) {
+        let memory = site.strided.as_ref().filter(|&memory| (2..i64::MAX).contains(&distance(Some(memory), slot)));
+        let repack = memory.and_then(|memory| Repack::new(problem, memory, slot));
+        if let Some(repack) = repack.filter(|repack| start + repack.bytes() <= problem.room_for_copies()) {
+            let size = repack.bytes();
+            repacks.push((id, repack.at(start)));
+            start += size;
+        }
+    }
+    repacks
+}
+
+/// Decides which scopes are stages, given with the work of one of their points, and which are unrolled.
+/// Also gives the work of the rest of the body.
+fn classify(problem: &Problem<'_>, unrolled: &mut Vec<usize>) -> (Vec<(usize, f64)>, f64) {
+    let mut walk = Walk { problem, unrolled, stages: Vec::new(), scope: 0 };
+    let work = walk.statements(&problem.bound.grid.body, UNROLLED);
+    (walk.stages, work)
+}
+
+struct Walk<'w, 'a> {
+    problem: &'w Problem<'a>,
+    unrolled: &'w mut Vec<usize>,
+    stages: Vec<(usize, f64)>,
+    scope: usize,
+}
+
+impl Walk<'_, '_> {
+    /// `budget` is how many times over these statements' loops may still be unrolled.
+    fn statements(&mut self, body: &[Stmt], budget: i64) -> f64 {
+        body.iter().map(|stmt| self.statement(stmt, budget)).sum()
+    }
+
+    fn statement(&mut self, stmt: &Stmt, budget: i64) -> f64 {
+        let own: f64 = stmt.exprs().into_iter().map(work).sum();
+        let body = match stmt {
+            Stmt::Let(..) | Stmt::Store(..) => return own,
+            Stmt::Assign(..) => return own + 1.0,
+            Stmt::If(_, _, then, other) => return own + self.statements(then, budget) + self.statements(other, budget),
+            Stmt::For(_, _, body) | Stmt::Grid(_, _, body) => body,
+            Stmt::Reduce(_, _, reduction) => &reduction.body,
+        };
+        self.scope += 1;
+        let (problem, scope) = (self.problem, self.scope);
+        let (points, own) = (problem.points(scope), own + f64::from(matches!(stmt, Stmt::Reduce(..))));
+        if points <= budget && problem.scopes[scope].slots.iter().all(|&slot| problem.is_fixed(slot)) {
+            self.unrolled.push(scope);
+            return points as f64 * (own + self.statements(body, budget / points.max(1)));
+        }
+        let inside = |site: &Site| site.is_store && site.scopes.contains(&scope);
+        let unordered = problem.live_sites().all(|(_, site)| !inside(site) || problem.stores_alone(site));
+        if problem.scopes[scope].at_top && points > 0 && !matches!(stmt, Stmt::For(..)) && unordered {
+            let work = own + self.statements(body, budget);
+            self.stages.push((scope, work));
+            return 0.0;
+        }
+        points.min(1 << 20) as f64 * (own + 4.0 + self.statements(body, budget))
+    }
+}
+
+/// Roughly the instructions of an expression. Index arithmetic mostly folds into constants.
+fn work(expr: &Expr) -> f64 {
+    let own = match &expr.kind {
+        _ if expr.ty == Type::Index => 0.0,
+        ExprKind::Binary(_, a, _) if a.ty == Type::Index => 0.25,
+        ExprKind::Binary(Binary::And | Binary::Or, ..) => 0.25,
+        ExprKind::Binary(Binary::Div | Binary::Pow, ..) => 8.0,
+        ExprKind::Unary(Unary::Neg | Unary::Not | Unary::Abs | Unary::IsNan, _) => 0.5,
+        ExprKind::Unary(..) => 8.0,
+        ExprKind::Binary(..) | ExprKind::Select(..) | ExprKind::Cast(_) => 1.0,
+        _ => 0.0,
+    };
+    own + expr.children().into_iter().map(work).sum::<f64>()
+}
