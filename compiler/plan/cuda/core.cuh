@@ -35,19 +35,55 @@ constexpr bool same<A, A> = true;
 template <class... Items>
 struct List {};
 
-template <int I, class L>
-struct NthOf;
-template <class First, class... Rest>
-struct NthOf<0, List<First, Rest...>> {
-  using Type = First;
+template <bool CONDITION>
+struct Pick {
+  template <class Then, class Else>
+  using Of = Then;
 };
-template <int I, class First, class... Rest>
-struct NthOf<I, List<First, Rest...>> : NthOf<I - 1, List<Rest...>> {};
-template <int I, class L>
-using Nth = typename NthOf<I, L>::Type;
-
+template <>
+struct Pick<false> {
+  template <class Then, class Else>
+  using Of = Else;
+};
 template <bool CONDITION, class Then, class Else>
-using If = Nth<CONDITION ? 0 : 1, List<Then, Else>>;
+using If = typename Pick<CONDITION>::template Of<Then, Else>;
+
+// The numbers from 0 up to COUNT, made by doubling.
+template <int... I>
+struct Numbers {
+  template <bool ODD>
+  using Doubled =
+      If<ODD, Numbers<I..., int(sizeof...(I) + I)..., int(2 * sizeof...(I))>, Numbers<I..., int(sizeof...(I) + I)...>>;
+};
+template <int COUNT>
+struct CountTo {
+  using Type = typename CountTo<COUNT / 2>::Type::template Doubled<COUNT % 2 == 1>;
+};
+template <>
+struct CountTo<0> {
+  using Type = Numbers<>;
+};
+
+// A list as a class with a base for each item, so that finding one takes no recursion however long the list is.
+template <int I, class T>
+struct Entry {
+  using Type = T;
+};
+template <class Positions, class... Items>
+struct Table;
+template <int... I, class... Items>
+struct Table<Numbers<I...>, Items...> : Entry<I, Items>... {};
+template <int I, class T>
+__device__ Entry<I, T> entry(Entry<I, T>*);
+
+template <class L>
+struct TableOf;
+template <class... Items>
+struct TableOf<List<Items...>> {
+  using Type = Table<typename CountTo<sizeof...(Items)>::Type, Items...>;
+};
+template <int I, class L>
+using Nth = typename decltype(entry<I>((typename TableOf<L>::Type*)nullptr))::Type;
 
 template <class T>
 constexpr bool is_half = same<T, f16> || same<T, bf16>;

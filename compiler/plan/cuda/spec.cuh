@@ -173,7 +173,7 @@ GK_FN auto read(At& at, Tensor<VIEW>, Fallback fallback, const I& index) {
   if constexpr (At::Hook::PROBES || !Layout::PRESENT) {
     return Acc<T>();
   } else {
-    const bool inside = Layout::template contains<CHECKED ? u64(Nth<SITE, Launch::Checks>::value) : 0>(at.point, index);
+    const bool inside = Layout::template contains<CHECKED ? u64(Launch::CHECKS[SITE]) : 0>(at.point, index);
     Acc<T> value;
     if constexpr (At::Cache::template has<SITE>) {
       value = at.cache.template site<SITE>().get(at.distance);

@@ -13,6 +13,9 @@ use crate::grid::Condition;
 /// More elements than this would not stay in registers.
 const LARGEST: i64 = 384;
 
+/// Accesses after so many go straight to memory. The time to compile a body's footprints grows with their square.
+const MOST_SITES: usize = 64;
+
 /// The points that a thread visits between fetching its footprints and flushing them.
 #[derive(Clone, Default)]
 pub struct Tile<'t> {
@@ -69,7 +72,7 @@ impl Tile<'_> {
 impl Footprint {
     /// The footprint of site `id` in `memory`, if one is possible.
     pub fn new(problem: &Problem<'_>, id: usize, site: &Site, memory: &Strided, tile: &Tile<'_>) -> Option<Self> {
-        if site.is_store && !problem.stores_alone(site) {
+        if id >= MOST_SITES || site.is_store && !problem.stores_alone(site) {
             return None;
         }
         // A run whose tiles cross from one coordinate to the next needs memory that does the same.

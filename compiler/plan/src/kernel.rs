@@ -46,6 +46,49 @@ pub struct Kernel {
     pub shared_bytes: u32,
     /// The tensor maps to encode at each launch.
     pub maps: Vec<TensorMap>,
+    /// Where its views, scratch memory and floats are, if its grid is part of a form. Otherwise they are the launch's.
+    pub wiring: Option<Wiring>,
+}
+
+/// A kernel's arguments, in terms of those of its plan's launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wiring {
+    /// Where each of its views starts.
+    pub views: Vec<Address>,
+    /// Where its own scratch memory starts in the plan's, in bytes.
+    pub scratch: i64,
+    /// The position of each of its float captures among the launch's.
+    pub floats: Vec<usize>,
+}
+
+/// A place in the memory of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The memory.
+    pub buffer: Buffer,
+    /// Bytes from its start.
+    pub offset: i64,
+}
+
+impl Wiring {
+    /// Passes on all of a launch's views and floats, in order.
+    pub fn direct(views: usize, floats: usize) -> Self {
+        let views = (0..views).map(|view| Address { buffer: Buffer::View(ViewId(view)), offset: 0 });
+        Self { views: views.collect(), scratch: 0, floats: (0..floats).collect() }
+    }
+
+    /// Where one of the kernel's buffers is.
+    pub fn address(&self, buffer: Buffer) -> Address {
+        match buffer {
+            Buffer::View(view) => self.views[view.0],
+            Buffer::Scratch => Address { buffer, offset: self.scratch },
+        }
+    }
+
+    /// The addresses in the kernel's parameter, in order.
+    pub fn addresses(&self) -> impl Iterator<Item = Address> {
+        self.views.iter().copied().chain([self.address(Buffer::Scratch)])
+    }
 }
 
 /// Part of a kernel's source.

@@ -1,4 +1,4 @@
-//! What happens at an op's first call: [`grid`] proves a launch safe at its sizes, and [`candidates`] lists the kernels
+//! What happens at an op's first call: [`grid`] proves a launch safe at its sizes, and a [`Planner`] lists the kernels
 //! that a card could run it with. It needs no parser and no GPU. This crate is an internal part of gk, and may change in
 //! any release.
 //!
@@ -8,24 +8,31 @@
 mod code;
 mod dot;
 mod footprint;
+mod forms;
 pub mod grid;
 mod kernel;
 mod library;
 mod linear;
+mod obstacle;
 mod point;
 mod problem;
 mod repack;
+mod slow;
 mod source;
 mod strided;
 mod target;
 mod tiling;
 mod variety;
+mod work;
 
-pub use kernel::{Buffer, Fragment, Kernel, MapKind, Plan, Size, TensorMap};
+pub use kernel::{Address, Buffer, Fragment, Kernel, MapKind, Plan, Size, TensorMap, Wiring};
 pub use library::HEADERS;
+pub use obstacle::Obstacle;
+pub use slow::{Cause, SlowDot};
 pub use target::{Preferences, Schedule, Target};
 
 use crate::grid::{Analysis, Bound};
+use forms::Expansion;
 use problem::Problem;
 
 /// The plans for a grid, and the reasons why there are not more.
@@ -33,8 +40,26 @@ use problem::Problem;
 pub struct Candidates {
     /// The plans that the card can hold, the most promising first. Empty only if the grid has no points.
     pub plans: Vec<Plan>,
-    /// Each schedule or loader that does not apply, with the reason.
-    pub ruled_out: Vec<(String, String)>,
+    /// The form that the first plan is of; `None` for the grid as written.
+    pub form: Option<String>,
+    /// Each form that has no plan here, and each schedule or loader that the first plan's form cannot have.
+    pub ruled_out: Vec<(String, Obstacle)>,
+    /// A large `dot` that the first plan leaves off the tensor cores.
+    pub slow: Option<SlowDot>,
+}
+
+/// What plans depend on, beside their launch.
+#[derive(Clone, Copy)]
+pub struct Planner<'p> {
+    /// The source that the compiler emitted for each of the op's grids.
+    pub cuda: &'p [&'p str],
+    /// The card.
+    pub target: &'p Target,
+    /// The caller's say.
+    pub preferences: Preferences,
+    /// The labels of the plans that launches like this one have run. They are listed wherever they apply, since their
+    /// kernels may be loaded, and then only a few others are.
+    pub familiar: &'p [String],
 }
 
 /// The microseconds that a plan takes however little it has to do.
@@ -43,39 +68,82 @@ const LAUNCH: f64 = 4.0;
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;
 
-/// Lists the ways to run a grid. `cuda` is the source that the compiler emitted for it.
-pub fn candidates(
-    bound: &Bound<'_>,
-    analysis: &Analysis,
-    cuda: &str,
-    target: &Target,
-    preferences: Preferences,
-) -> Candidates {
-    candidates_beside(bound, analysis, cuda, target, preferences, &[])
+impl Planner<'_> {
+    /// Lists the ways to run a grid, as it is written and in each of its forms.
+    pub fn candidates(&self, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
+        let (mut ways, ruled_out) = self.forms(bound);
+        let best = ways.iter().map(Candidates::best).fold(f64::INFINITY, f64::min);
+        let written = self.as_written(bound, analysis, best * HOPELESS);
+        if written.plans.is_empty() && best == f64::INFINITY {
+            return written;
+        }
+        ways.insert(0, written);
+
+        // A schedule that is asked for comes before any estimate.
+        let is_forced = |plan: &Plan| Some(plan.schedule) == self.preferences.schedule;
+        if ways.iter().flat_map(|way| &way.plans).any(is_forced) {
+            ways.iter_mut().for_each(|way| way.plans.retain(is_forced));
+        }
+        ways.sort_by(|a, b| a.best().total_cmp(&b.best()));
+        let mut found = ways.remove(0);
+        found.ruled_out.extend(ruled_out);
+        for way in ways {
+            let name = way.form.as_ref().map_or("the grid as written".into(), |form| format!("the form `{form}`"));
+            let unfit = way.ruled_out.first().filter(|_| way.plans.is_empty()).map(|(_, why)| why.clone());
+            found.ruled_out.push((name, unfit.unwrap_or(Obstacle::Slower(way.best().round() as i64))));
+            found.plans.extend(way.plans);
+        }
+        self.keep_promising(&mut found.plans);
+        found
+    }
+
+    fn forms(&self, bound: &Bound<'_>) -> (Vec<Candidates>, Vec<(String, Obstacle)>) {
+        let (mut ways, mut ruled_out) = (Vec::<(_, Candidates)>::new(), Vec::new());
+        for form in bound.op.forms_of(bound.binding.grid) {
+            let planned = Expansion::new(bound, form, self.target.sm).and_then(|expansion| {
+                let (memory, way) = (expansion.memory(), expansion.candidates(self)?);
+                let is_twin = |(other, twin): &&(_, Candidates)| {
+                    *other == memory && (twin.best() / way.best() - 1.0).abs() < 0.01
+                };
+                match ways.iter().find(is_twin).and_then(|(_, twin)| twin.form.clone()) {
+                    Some(twin) => Err(Obstacle::SameAs(twin)),
+                    None => Ok((memory, Candidates { form: Some(form.name.clone()), ..way })),
+                }
+            });
+            match planned {
+                Ok(way) => ways.push(way),
+                Err(why) => ruled_out.push((format!("the form `{}`", form.name), why)),
+            }
+        }
+        (ways.into_iter().map(|(_, way)| way).collect(), ruled_out)
+    }
+
+    /// The plans of one grid. The point schedule is not searched if its arithmetic alone takes over `limit`.
+    fn as_written(&self, bound: &Bound<'_>, analysis: &Analysis, limit: f64) -> Candidates {
+        let (mut found, cuda) = (Candidates::default(), self.cuda[bound.binding.grid.0]);
+        let Some(problem) = Problem::new(bound, analysis, cuda, self.target) else { return found };
+        dot::plan(&problem, self.preferences, self.familiar, &mut found);
+        let is_forced = |plan: &Plan| Some(plan.schedule) == self.preferences.schedule;
+        if !found.plans.iter().any(is_forced) {
+            found.plans.extend(point::plan(&problem, limit.min(found.best() * HOPELESS), self.familiar));
+        }
+        self.keep_promising(&mut found.plans);
+        found.slow = slow::find(&problem, self.preferences);
+        found
+    }
+
+    fn keep_promising(&self, plans: &mut Vec<Plan>) {
+        plans.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        let limit = plans.first().map_or(0.0, |best| best.cost * HOPELESS);
+        plans.retain(|plan| plan.cost <= limit || self.familiar.contains(&plan.label));
+    }
 }
 
-/// As [`candidates`], for a launch whose like have run plans with the labels `familiar`. It lists those wherever they
-/// apply, since their kernels may be loaded, and only a few others.
-pub fn candidates_beside(
-    bound: &Bound<'_>,
-    analysis: &Analysis,
-    cuda: &str,
-    target: &Target,
-    preferences: Preferences,
-    familiar: &[String],
-) -> Candidates {
-    let mut found = Candidates::default();
-    let Some(problem) = Problem::new(bound, analysis, cuda, target) else { return found };
-    dot::plan(&problem, preferences, familiar, &mut found);
-    let forced = |plan: &Plan| Some(plan.schedule) == preferences.schedule;
-    if !found.plans.iter().any(forced) {
-        let best = found.plans.iter().map(|plan| plan.cost).fold(f64::INFINITY, f64::min);
-        found.plans.extend(point::plan(&problem, best * HOPELESS, familiar));
+impl Candidates {
+    /// The least estimate.
+    fn best(&self) -> f64 {
+        self.plans.iter().map(|plan| plan.cost).fold(f64::INFINITY, f64::min)
     }
-    found.plans.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-    let limit = found.plans.first().map_or(0.0, |best| best.cost * HOPELESS);
-    found.plans.retain(|plan| plan.cost <= limit || familiar.contains(&plan.label));
-    found
 }
 
 /// `a / b`, rounded up, for sizes.

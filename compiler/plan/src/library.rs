@@ -16,6 +16,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "dot/patch",
     "dot/pipeline",
     "dot/split",
+    "dot/stacked",
     "dot/staged",
     "dot/tile",
     "dot/tma",

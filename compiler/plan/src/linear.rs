@@ -43,6 +43,13 @@ impl Linear {
         self
     }
 
+    /// With its terms in order, so that equal forms compare equal.
+    pub fn sorted(&self) -> Self {
+        let mut sorted = self.clone();
+        sorted.terms.sort_unstable();
+        sorted
+    }
+
     pub fn shifted(mut self, by: i64) -> Self {
         self.constant += by;
         self

@@ -49,6 +49,8 @@ pub struct SlotInfo {
 pub struct Scope<'a> {
     /// `None` for the grid.
     pub stmt: Option<&'a Stmt>,
+    /// The scopes round it, the grid first.
+    pub around: Vec<usize>,
     /// Its coordinates, outermost first.
     pub slots: Vec<Slot>,
     /// Whether it is directly in the grid's body, and its extents can be found before that body runs.
@@ -133,7 +135,7 @@ impl<'a> Problem<'a> {
     }
 
     fn add_scope(&mut self, stmt: Option<&'a Stmt>, coords: &[Coord], at_top: bool) {
-        let mut scope = Scope { stmt, slots: Vec::new(), at_top };
+        let mut scope = Scope { stmt, around: Vec::new(), slots: Vec::new(), at_top };
         for coord in coords {
             let name =
                 self.bound.op.vars.get(coord.var.0).map_or(format!("d{}", scope.slots.len()), |v| v.name.clone());
@@ -158,6 +160,7 @@ impl<'a> Problem<'a> {
             if stmt.is_scope() {
                 inner.scopes.push(self.scopes.len());
                 self.add_scope(Some(stmt), stmt.coords(), place.scopes.is_empty() && !place.conditional);
+                self.scopes[inner.scopes[place.scopes.len()]].around = [&[0], &place.scopes[..]].concat();
             }
             stmt.coords().iter().flat_map(|coord| &coord.extent).for_each(|extent| self.add_expr(extent, place));
             match stmt {

@@ -3,6 +3,7 @@
 use gk_ir::{Coord, Type};
 
 use super::code::{Code, cpp};
+use super::kernel::literal;
 use super::linear::Slot;
 use super::problem::Problem;
 use super::{Kernel, TensorMap};
@@ -74,6 +75,7 @@ impl Problem<'_> {
             cluster: 1,
             shared_bytes: draft.shared_bytes as u32,
             maps: draft.maps,
+            wiring: None,
         }
     }
 
@@ -88,14 +90,20 @@ impl Problem<'_> {
                 cpp!("View", view.layout.dtype, list("size", &view.layout.shape), list("stride", &view.layout.strides))
             }
         };
-        let scope = |scope: usize| self.scope(scope, unrolled.contains(&scope));
+        // The spec's own grid, since `bound` has replaced its packs.
+        let grid = &bound.op.grids[bound.binding.grid.0];
+        let inner = grid.statements().into_iter().filter(|stmt| stmt.is_scope()).map(|stmt| stmt.coords().to_vec());
+        let scopes = [grid.coords().cloned().collect()].into_iter().chain(inner).enumerate();
+        let scopes = scopes.map(|(scope, coords)| self.scope(&coords, unrolled.contains(&scope)));
         let mut code = Code::default();
         code.using("Types", cpp!("List"; bound.types.iter().map(|&dtype| dtype.into())))
             .using("Integers", cpp!("List"; bound.grid.captures.iter().filter_map(integer)))
             .using("Floats", cpp!("List"; (0..floats as i64).map(Code::known)))
             .using("Views", cpp!("List"; bound.views.iter().enumerate().map(view)))
-            .using("Checks", cpp!("List"; (0..self.sites.len()).map(|site| Code::known(self.checks(site)))))
-            .using("Scopes", cpp!("List"; (0..self.scopes.len()).map(scope)));
+            .using("Scopes", cpp!("List"; scopes));
+        // An array cannot be empty.
+        let checks: String = (0..self.sites.len()).map(|site| format!("{}, ", literal(self.checks(site)))).collect();
+        code.push(format!("  static constexpr i64 CHECKS[] = {{{checks}0}};\n"));
         code
     }
 
@@ -110,19 +118,7 @@ impl Problem<'_> {
     }
 
     /// As a `gk::Scope`, with its coordinates grouped as the spec wrote them.
-    fn scope(&self, scope: usize, unrolled: bool) -> Code {
-        let grid = &self.bound.op.grids[self.bound.binding.grid.0];
-        let coords: Vec<&Coord> = match scope.checked_sub(1) {
-            None => grid.coords().collect(),
-            Some(i) => grid
-                .statements()
-                .into_iter()
-                .filter(|s| s.is_scope())
-                .nth(i)
-                .into_iter()
-                .flat_map(|s| s.coords())
-                .collect(),
-        };
+    fn scope(&self, coords: &[Coord], unrolled: bool) -> Code {
         let coord = |slot: Slot| match unrolled {
             true => cpp!("Coord", slot, Code::known(self.extent(slot))),
             false => self.axis(slot).code(),
@@ -131,7 +127,7 @@ impl Problem<'_> {
             Some((_, vars)) => cpp!("Pack"; self.slots_of(vars).into_iter().map(coord)),
             None => coord(self.slots_of(&[item.var])[0]),
         };
-        cpp!("Scope", unrolled; coords.into_iter().map(item))
+        cpp!("Scope", unrolled; coords.iter().map(item))
     }
 
     /// The `gk::Probe` that finds every shift, and the extents of the given scopes.

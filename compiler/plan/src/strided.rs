@@ -106,6 +106,11 @@ impl Strided {
         self.dims.iter().fold(Linear::constant(self.offset), |sum, dim| sum.plus(dim.stride, &dim.index))
     }
 
+    /// Whether two accesses have one type, and each coordinate takes the same step in both.
+    pub fn steps_like(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.address().sorted().terms == other.address().sorted().terms
+    }
+
     /// The widest packet that element `offset` of the buffer is aligned to.
     pub fn alignment_at(&self, offset: i64) -> i64 {
         (alignment(16, [self.misalignment + offset * self.element_bytes()]) / self.element_bytes()).max(1)

@@ -91,9 +91,9 @@ impl Emitter<'_> {
         match stmt {
             Stmt::Let(_, var, value) => {
                 let (value, declared) = (self.expr(value), &self.op.vars[var.0]);
-                let (constant, ty) = (if declared.mutable { "" } else { "const " }, self.type_of(&declared.ty));
-                let name = self.declare(*var);
-                self.line(&format!("{constant}{ty} {name} = {value};"));
+                // Not `const`: NVRTC tries to evaluate such an integer at each use, which takes exponential time.
+                let (ty, name) = (self.type_of(&declared.ty), self.declare(*var));
+                self.line(&format!("{ty} {name} = {value};"));
             }
             Stmt::Assign(_, var, value) => self.line(&format!("{} = {};", self.names.var(*var), self.expr(value))),
             Stmt::Store(at, id, value) => {
@@ -123,7 +123,7 @@ impl Emitter<'_> {
                     Term::Dot(..) => "dot",
                 };
                 let (ty, name) = (self.type_of(&self.op.vars[var.0].ty), self.declare(*var));
-                let call = format!("const auto {name} = gk::{function}<{}, {ty}>", self.scopes + 1);
+                let call = format!("auto {name} = gk::{function}<{}, {ty}>", self.scopes + 1);
                 self.scope(&call, *at, coords, body, Some(term));
             }
         }

@@ -16,7 +16,10 @@ const RESERVED: &str = "alignas alignof and and_eq asm assert auto bitand bitor 
 
 #[derive(Default)]
 pub struct Names {
-    visible: Vec<String>,
+    /// Each name in scope, in the order declared, with the name that it is a numbered copy of.
+    visible: Vec<(String, String)>,
+    /// How often each of those has been asked for.
+    counts: HashMap<String, usize>,
     types: Vec<String>,
     views: Vec<String>,
     vars: HashMap<VarId, String>,
@@ -59,7 +62,10 @@ impl Names {
     }
 
     pub fn leave(&mut self, mark: usize) {
-        self.visible.truncate(mark);
+        for (name, base) in self.visible.drain(mark..).rev() {
+            self.counts.entry(base).and_modify(|count| *count -= 1);
+            self.counts.remove(&name);
+        }
     }
 
     /// C++ cannot shadow a name in its own initialiser, so a name that is visible already gets a number.
@@ -74,12 +80,15 @@ impl Names {
         } else {
             name.to_owned()
         };
-        let (mut name, mut count) = (base.clone(), 1);
-        while self.visible.contains(&name) {
+        let mut count = self.counts.get(&base).copied().unwrap_or(0);
+        let mut name = base.clone();
+        while self.counts.contains_key(&name) {
             count += 1;
             name = format!("{}_v{count}", base.trim_end_matches('_'));
         }
-        self.visible.push(name.clone());
+        *self.counts.entry(base.clone()).or_default() += 1;
+        self.counts.entry(name.clone()).or_insert(1);
+        self.visible.push((name.clone(), base));
         name
     }
 }

@@ -99,7 +99,7 @@ enum Engine {
 }
 
 impl Executable {
-    pub fn new(op: &Op, binding: &Binding, cuda: &str, history: &gpu::History, place: &Place<'_>) -> Result<Self> {
+    pub fn new(op: &Op, binding: &Binding, cuda: &[&str], history: &gpu::History, place: &Place<'_>) -> Result<Self> {
         let bound = Bound::new(op, binding).map_err(|fault| faulty(op, fault))?;
         let analysis = Analysis::new(&bound).map_err(|fault| faulty(op, fault))?;
         let engine = match (place.kind, place.device.stream()) {

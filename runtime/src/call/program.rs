@@ -79,10 +79,11 @@ impl Loaded {
             return Ok(executable);
         }
         let binding = binding();
-        let (cuda, history) = (self.cuda.get(binding.grid.0))
-            .zip(self.histories.get(binding.grid.0))
+        let cuda: Vec<_> = self.cuda.iter().map(|source| &**source).collect();
+        let history = (self.histories.get(binding.grid.0))
+            .filter(|_| cuda.len() == self.op.grids.len())
             .ok_or_else(|| Error::Program { reason: format!("{} has no grid {}", self.op.name, binding.grid.0) })?;
-        Ok(self.executables.insert(&key.0, Executable::new(&self.op, &binding, cuda, history, place)?))
+        Ok(self.executables.insert(&key.0, Executable::new(&self.op, &binding, &cuda, history, place)?))
     }
 }
 

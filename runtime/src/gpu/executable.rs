@@ -12,7 +12,7 @@ use super::tuner::{Launch, Search};
 use super::{GpuError, Settings, Stream, Tuning, lock};
 use crate::grid::{Analysis, Bound};
 use crate::interrupt;
-use crate::plan::{self, Fragment, Plan, Target};
+use crate::plan::{Fragment, Plan, Planner, Target};
 
 /// Gives the address of that many bytes, aligned to 256, which the stream can use for the work that it is given until
 /// the launch returns. It is called at most once in a launch, with no lock held.
@@ -40,23 +40,28 @@ struct Unsettled {
 }
 
 impl Executable {
-    /// Plans a grid for the card of `stream`; `cuda` is the source that the compiler emitted for it. This compiles
+    /// Plans a grid for the card of `stream`; `sources` has the CUDA of each of the op's grids. This compiles
     /// nothing: the first launch does.
     pub fn new(
         stream: &Stream,
         bound: &Bound<'_>,
         analysis: &Analysis,
-        cuda: &str,
+        sources: &[&str],
         settings: Settings,
         history: &History,
     ) -> Self {
+        let cuda = sources[bound.binding.grid.0];
         // Only fast tuning lets what ran before change what runs now.
         let familiar = match settings.tuning {
             Tuning::Fast => history.repertoire(&kinship(stream.target(), bound, cuda, settings)),
             _ => Vec::new(),
         };
-        let candidates =
-            plan::candidates_beside(bound, analysis, cuda, stream.target(), settings.preferences, &familiar);
+        let planner =
+            Planner { cuda: sources, target: stream.target(), preferences: settings.preferences, familiar: &familiar };
+        let candidates = planner.candidates(bound, analysis);
+        if let Some(slow) = candidates.slow.as_ref().filter(|_| history.is_first_warning()) {
+            report!(WARN, "plan", "{}: {slow}", bound.op.name);
+        }
         for (what, why) in &candidates.ruled_out {
             report!(DEBUG, "plan", "{}: no {what}: {why}", describe(bound));
         }

@@ -32,6 +32,7 @@ pub struct History(Mutex<Families>);
 struct Families {
     by_key: BTreeMap<Digest, Family>,
     clock: u64,
+    has_warned: bool,
 }
 
 /// Launches that differ only in size.
@@ -169,7 +170,12 @@ fn order(layout: &Layout) -> Vec<usize> {
 impl History {
     /// The history of a grid that has not run.
     pub const fn new() -> Self {
-        Self(Mutex::new(Families { by_key: BTreeMap::new(), clock: 0 }))
+        Self(Mutex::new(Families { by_key: BTreeMap::new(), clock: 0, has_warned: false }))
+    }
+
+    /// True only the first time, so that a grid warns once however many sizes it meets.
+    pub(super) fn is_first_warning(&self) -> bool {
+        !std::mem::replace(&mut lock(&self.0).has_warned, true)
     }
 
     /// The labels of the plans that have been run in the varying family that a launch will join, if there is one.
@@ -188,7 +194,7 @@ impl History {
         for size in sizes {
             values.entry(&size.name).or_default().insert(size.witness);
         }
-        let Families { by_key, clock } = &mut *lock(&self.0);
+        let Families { by_key, clock, .. } = &mut *lock(&self.0);
         *clock += 1;
         let mut standing = Standing::Alone;
         for &(key, founders) in &kinship.families {

@@ -10,7 +10,7 @@ use super::sys::{CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 use super::tensor_map::Encoder;
 use super::{GpuError, Stream};
 use crate::Schedule;
-use crate::plan::{Buffer, Kernel, Plan, TensorMap};
+use crate::plan::{Address, Buffer, Kernel, Plan, TensorMap, Wiring};
 
 /// The 8-byte words that a kernel's parameter can have.
 const MOST_WORDS: usize = 512;
@@ -27,16 +27,16 @@ pub(super) struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    fn view(&self, view: usize) -> usize {
-        self.addresses[view].wrapping_add_signed(self.offsets[view] as isize)
+    fn at(&self, Address { buffer, offset }: Address) -> usize {
+        let start = match buffer {
+            Buffer::View(view) => self.addresses[view.0].wrapping_add_signed(self.offsets[view.0] as isize),
+            Buffer::Scratch => self.scratch,
+        };
+        start.wrapping_add_signed(offset as isize)
     }
 
     fn first_element(&self, map: &TensorMap) -> usize {
-        let buffer = match map.buffer {
-            Buffer::View(view) => self.view(view.0),
-            Buffer::Scratch => self.scratch,
-        };
-        buffer.wrapping_add_signed(map.offset as isize)
+        self.at(Address { buffer: map.buffer, offset: map.offset })
     }
 }
 
@@ -89,6 +89,7 @@ pub(super) struct Step {
     /// Whether it may start while the kernel before it is still running.
     overlaps: bool,
     maps: Vec<Encoder>,
+    wiring: Wiring,
     words: Vec<i64>,
 }
 
@@ -102,7 +103,9 @@ impl Step {
         overlap: bool,
         operands: Operands<'_>,
     ) -> Result<Self, GpuError> {
-        let count = 16 * kernel.maps.len() + operands.addresses.len() + 1 + operands.floats.len() + words.len();
+        let wiring =
+            kernel.wiring.clone().unwrap_or_else(|| Wiring::direct(operands.addresses.len(), operands.floats.len()));
+        let count = 16 * kernel.maps.len() + wiring.views.len() + 1 + wiring.floats.len() + words.len();
         if count > MOST_WORDS {
             let reason = format!("its arguments take {} bytes, and the limit is {}", 8 * count, 8 * MOST_WORDS);
             return Err(GpuError::Unlaunchable { kernel: kernel.name.clone(), reason });
@@ -125,6 +128,7 @@ impl Step {
             shared_bytes,
             overlaps,
             maps: maps.collect::<Result<_, _>>()?,
+            wiring,
             words: words.to_vec(),
         })
     }
@@ -140,9 +144,8 @@ impl Step {
         for encoder in &self.maps {
             args.extend(encoder.at(driver, operands.first_element(&encoder.map))?.0);
         }
-        args.extend((0..operands.addresses.len()).map(|view| operands.view(view) as u64));
-        args.extend([operands.scratch as u64]);
-        args.extend(operands.floats.iter().map(|float| float.to_bits()));
+        args.extend(self.wiring.addresses().map(|address| operands.at(address) as u64));
+        args.extend(self.wiring.floats.iter().map(|&float| operands.floats[float].to_bits()));
         args.extend(self.words.iter().map(|word| *word as u64));
 
         let mut attributes: [_; 2] = array::from_fn(|_| CUlaunchAttribute {

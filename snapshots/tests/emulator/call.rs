@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use gk::call::{GradArgument, Prepared, PreparedLaunch, Program, Value};
 use gk::grid::{Analysis, Bound};
-use gk::plan::{self, Plan, Preferences, Schedule};
+use gk::plan::{Plan, Planner, Preferences, Schedule};
 use gk::{DType, Device, cpu};
 use gk_ir::{Class, Elem, Grad, GradLine, Op, ParamKind, Role, TensorId};
 use gk_snapshots::{Line, Specs};
@@ -160,11 +160,12 @@ impl<'a> Call<'a> {
     pub fn plans(&self, schedules: &[Schedule]) -> Vec<Vec<Plan>> {
         let (cuda, Line { target, preferences, .. }) = (self.program.cuda().unwrap(), &self.case.line);
         let plans = self.prepared.launches().iter().map(|launch| {
-            let ((bound, analysis), cuda) = (self.analyse(launch), cuda[launch.binding.grid.0]);
+            let (bound, analysis) = self.analyse(launch);
             let forced = schedules.iter().map(|&schedule| Preferences { schedule: Some(schedule), ..*preferences });
             let all = [*preferences].into_iter().chain(forced);
-            let plans =
-                all.flat_map(|preferences| plan::candidates(&bound, &analysis, cuda, target, preferences).plans);
+            let plans = all.flat_map(|preferences| {
+                Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis).plans
+            });
             let mut labels = HashSet::new();
             plans.filter(|plan| labels.insert(plan.label.clone())).collect()
         });

@@ -24,7 +24,16 @@ fn copy(specimen: &str, edit: (&str, &str), edit_map: fn(&mut TensorMap)) -> Res
     let mut maps = vec![map(0), map(1)];
     edit_map(&mut maps[0]);
     let source = vec![Fragment::Text(format!("#define SPECIMEN {specimen}\n{}", source.replace(edit.0, edit.1)))];
-    let kernel = Kernel { name: "copy".into(), source, blocks: 2, threads: 128, cluster: 1, shared_bytes: 16400, maps };
+    let kernel = Kernel {
+        name: "copy".into(),
+        source,
+        blocks: 2,
+        threads: 128,
+        cluster: 1,
+        shared_bytes: 16400,
+        maps,
+        wiring: None,
+    };
     let plan =
         Plan { label: String::new(), schedule: Schedule::Point, cost: 0.0, scratch_bytes: 0, kernels: vec![kernel] };
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use gk::DType;
 use gk::grid::Layout;
-use gk::plan::{Buffer, MapKind, Plan, Target, TensorMap};
+use gk::plan::{Buffer, MapKind, Plan, Target, TensorMap, Wiring};
 
 use crate::memory::Memory;
 use crate::toolchain::{Toolchain, excerpt};
@@ -88,13 +88,17 @@ impl<'a> Job<'a> {
             [self.sm, kernel.blocks, kernel.threads, kernel.shared_bytes]
                 .into_iter()
                 .for_each(|word| stream.word(word));
+            let place = |buffer: Buffer| if let Buffer::View(view) = buffer { views[view.0] } else { scratch };
             stream.word(kernel.maps.len());
             for map in &kernel.maps {
-                stream.map(map, if let Buffer::View(view) = map.buffer { views[view.0] } else { scratch });
+                stream.map(map, place(map.buffer));
             }
-            stream.word(views.len() + 1);
-            views.iter().chain([&scratch]).for_each(|&address| stream.address(address));
-            let floats = floats.iter().map(|float| float.to_bits() as i64);
+            let wiring = kernel.wiring.clone().unwrap_or_else(|| Wiring::direct(views.len(), floats.len()));
+            stream.word(wiring.views.len() + 1);
+            for at in wiring.addresses() {
+                stream.address(place(at.buffer).map(|(buffer, start)| (buffer, start + at.offset)));
+            }
+            let floats = wiring.floats.iter().map(|&float| floats[float].to_bits() as i64);
             stream.list(&floats.chain(passed.iter().copied()).collect::<Vec<_>>());
         }
         stream.bytes

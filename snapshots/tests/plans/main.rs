@@ -13,7 +13,7 @@ use std::path::Path;
 use gk::call::{GradArgument, Prepared, Program, Value};
 use gk::gpu::Compiler;
 use gk::grid::{Analysis, Bound};
-use gk::plan::{self, Plan, Preferences, Schedule, Target};
+use gk::plan::{self, Plan, Planner, Preferences, Schedule, Target};
 use gk_ir::{Grad, Role};
 use gk_snapshots::{Line, Specs};
 use rayon::prelude::*;
@@ -32,10 +32,10 @@ impl Call<'_> {
         let cuda = self.program.cuda().unwrap();
         let plans = self.prepared.launches().iter().map(|launch| {
             let bound = Bound::new(self.prepared.op(), &launch.binding).unwrap();
-            let (analysis, cuda) = (Analysis::new(&bound).unwrap(), cuda[launch.binding.grid.0]);
+            let analysis = Analysis::new(&bound).unwrap();
             let mut preferences = self.preferences;
             preferences.schedule = schedule;
-            plan::candidates(&bound, &analysis, cuda, target, preferences).plans
+            Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis).plans
         });
         plans.collect()
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use gk::plan::{self, Candidates, Plan, Preferences, Schedule, Target};
+use gk::plan::{Candidates, Plan, Planner, Preferences, Schedule, Target};
 
 use super::scaled;
 use crate::call::{self, Call, CallOptions};
@@ -63,7 +63,7 @@ impl Explain {
             }
             let candidates = |schedule| {
                 let preferences = Preferences { schedule, tf32: self.call.tf32() };
-                plan::candidates(&bound, &analysis, cuda[launch.binding.grid.0], target, preferences)
+                Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis)
             };
             self.plans(candidates, out)?;
         }
@@ -72,8 +72,15 @@ impl Explain {
 
     /// `candidates` plans a launch, with or without a forced schedule.
     fn plans(&self, candidates: impl Fn(Option<Schedule>) -> Candidates, out: &mut impl Write) -> Result<()> {
-        let Candidates { plans, mut ruled_out, .. } = candidates(self.call.schedule.map(gk::Schedule::planned));
+        let Candidates { plans, form, ruled_out, slow } = candidates(self.call.schedule.map(gk::Schedule::planned));
         let Some((first, others)) = plans.split_first() else { return Ok(writeln!(out, "  it has no points")?) };
+        let mut ruled_out: Vec<_> = ruled_out.into_iter().map(|(what, why)| (what, why.to_string())).collect();
+        if let Some(form) = form {
+            writeln!(out, "  form: `{form}`, which `gk emit --forms` prints")?;
+        }
+        if let Some(slow) = slow {
+            writeln!(out, "  warning: {slow}")?;
+        }
         writeln!(out, "  first choice: {}", summary(first))?;
         for kernel in &first.kernels {
             let (blocks, threads, shared) = (kernel.blocks, kernel.threads, scaled(kernel.shared_bytes.into(), "B"));

@@ -61,7 +61,7 @@ struct Bundle {
   template <class Plan>
   struct Resum : AsWritten {
     template <int SCOPE>
-    static constexpr bool takes = SCOPE == Plan::SCOPE;
+    static constexpr bool takes = SCOPE == Plan::Dots::first;
     Acc<typename Plan::T> total;
 
     template <int SCOPE, class V, class At, class Body>

@@ -16,7 +16,7 @@ struct Cell {
     for (int lane = 0; lane < LANES; lane++) {
       Point point = p, distance = Point::zero(*p.args);
       point.at[Plan::LANE] += distance.at[Plan::LANE] = lane;
-      Hook hook{{}, totals[lane]};
+      Hook hook{{}, totals + lane};
       visit<Grid>(point, distance, cache, hook, real);
     }
     cache.flush(p);
@@ -25,13 +25,13 @@ struct Cell {
  private:
   struct Hook : AsWritten {
     template <int SCOPE>
-    static constexpr bool takes = SCOPE == Plan::SCOPE;
+    static constexpr bool takes = Plan::Dots::template has<SCOPE>;
     static constexpr bool UNMASKED = Plan::UNMASKED;
-    V total;
+    const V* first_total;
 
-    template <int, class, class At, class Body>
+    template <int SCOPE, class, class At, class Body>
     GK_FN V reduce(At&, const Body&) const {
-      return total;
+      return first_total[Plan::Dots::template position<SCOPE> * Plan::Columns::extent / 2];
     }
   };
 };
@@ -106,7 +106,7 @@ struct Direct : Unstaged {
   }
 };
 
-// Stands in for the footprint of the one store, and keeps its values for staging.
+// Stands in for the footprint of a store, and keeps its values for staging.
 template <int SITE, int LANE>
 struct Kept {
   static constexpr int site = SITE;

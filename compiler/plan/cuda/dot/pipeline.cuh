@@ -2,6 +2,7 @@
 #pragma once
 #include "gk/dot/gather.cuh"
 #include "gk/dot/split.cuh"
+#include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
 #include "gk/dot/woven.cuh"
 
@@ -22,7 +23,7 @@ struct Mma {
         read<T, typename Plan::Left>(a[band], left, row + 8 * first, 2 * slice + second, lane);
       }
 #pragma unroll
-      for (int eighth = 0; eighth < Plan::Columns::extent / 8; eighth += 2) {
+      for (int eighth = 0; eighth < Accumulators<Plan>::COLUMNS / 8; eighth += 2) {
         u32 b[4];
         read<T, typename Plan::Right>(b, right, 8 * (eighth + second), 2 * slice + first, lane);
 #pragma unroll
@@ -63,7 +64,7 @@ struct Fma {
 #pragma unroll
       for (int i = 0; i < ROWS; i++) a[i] = ptx::shared<Unit>(rows + (i / 2 * 64 + i % 2 * 8) * LINE_BYTES);
 #pragma unroll
-      for (int j = 0; j < Plan::Columns::extent / 4; j++) {
+      for (int j = 0; j < Accumulators<Plan>::COLUMNS / 4; j++) {
         const Unit b = ptx::shared<Unit>(columns[j % 2] + j / 2 * 8 * LINE_BYTES);
 #pragma unroll
         for (int e = 0; e < WIDTH; e++)

@@ -56,15 +56,25 @@ struct Early {
   GK_FN void flush(const Point&) const {}
 };
 
-// For a body with one store, of a 16-bit type T. Panels of 64 rows and up to WIDTH columns pass through shared memory,
-// as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the tensor.
-// A group's BYTES hold two panels; or all of them, if one of the footprints is an early `Load`.
-template <class T, int SITE, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, class Writer, int BYTES,
-          class Load = void>
-struct Staged {
+// The store SITE, of a 16-bit type T, and what writes its panels.
+template <class Element, int SITE, class W>
+struct Sink {
+  using T = Element;
+  using Writer = W;
+  static constexpr int site = SITE;
+};
+
+// For a body whose stores are Sinks with one kind of writer. Panels of 64 rows and up to WIDTH columns pass through
+// shared memory, as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the
+// tensors. A group's BYTES hold two panels; or all of them, if there is one store and a footprint is an early `Load`.
+template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, int BYTES, class Load = void>
+struct Staged;
+template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, int BYTES, class Load>
+struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, BYTES, Load> {
+  using Writer = typename Nth<0, List<Sinks...>>::Writer;
   static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = BYTES;
 
-  static GK_FN void prepare(const Args& args) { Writer::prepare(args); }
+  static GK_FN void prepare(const Args& args) { (Sinks::Writer::prepare(args), ...); }
 
   template <class Plan>
   GK_FN void start(const Point& tile, const Group& group) {
@@ -147,6 +157,12 @@ struct Staged {
       }
     }
     panel.run(tile, row, column, group.thread, totals);
+    (drain<Sinks, Plan, COLUMNS>(panel, tile, row, column, buffer, group), ...);
+  }
+
+  // Sends one store's results in a panel to memory.
+  template <class To, class Plan, int COLUMNS, class Results>
+  GK_FN void drain(Results& panel, const Point& tile, u32 row, u32 column, u32 buffer, const Group& group) {
     if constexpr (!LOADS) {
       buffer = group.staging + turn;
       turn ^= PANEL_BYTES;
@@ -157,12 +173,12 @@ struct Staged {
       u32 pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        pairs[i] = ptx::round_pair<T>(panel.template result<SITE>(8 * sixteenth + 2 * i),
-                                      panel.template result<SITE>(8 * sixteenth + 2 * i + 1));
+        pairs[i] = ptx::round_pair<typename To::T>(panel.template result<To::site>(8 * sixteenth + 2 * i),
+                                                   panel.template result<To::site>(8 * sixteenth + 2 * i + 1));
       ptx::store_matrices<TRANSPOSED>(buffer + matrices(group.thread, sixteenth), pairs);
     }
     using Shape = Lines<Plan, COLUMNS>;
-    Writer::template write<typename Shape::Down, typename Shape::Along, Shape::COUNT, Shape::LENGTH>(
+    To::Writer::template write<typename Shape::Down, typename Shape::Along, Shape::COUNT, Shape::LENGTH>(
         buffer, tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.index, group.thread);
   }
 };

@@ -1,7 +1,7 @@
 // What all the schedules of a dot share: how its work is cut into tiles, and how operands lie in shared memory.
 //
 // A plan has:
-//   T, SCOPE            the type of the operands in shared memory, and the dot's scope
+//   T, Dots             the type of the operands in shared memory, and the scopes of the dots that share the tile
 //   Work, Probe         the tiles, as points of the batch coordinates and the slots ROW, COLUMN and SPLIT
 //   Rows, Columns       each a Side
 //   Steps, Splits       the summed coordinates in steps of 128 bytes, and how many blocks share them
@@ -17,6 +17,16 @@
 #include "gk/strided.cuh"
 
 namespace gk {
+
+template <int FIRST, int... OTHERS>
+struct Dots {
+  static constexpr int first = FIRST, COUNT = 1 + sizeof...(OTHERS);
+  template <int SCOPE>
+  static constexpr bool has = ((SCOPE == FIRST) || ... || (SCOPE == OTHERS));
+  // Scopes are numbered in the order written, which is the order of their columns.
+  template <int SCOPE>
+  static constexpr int position = (int(SCOPE > FIRST) + ... + int(SCOPE > OTHERS));
+};
 
 // The rows or the columns of a tile: EXTENT elements, made of consecutive tiles ("chunks") of a tiling.
 template <class C, int EXTENT, int SLOT>
@@ -115,10 +125,11 @@ struct Group {
 };
 
 // A thread's totals. In each band of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.
+// The columns of each dot follow those of the one before.
 template <class Plan>
 struct Accumulators {
   using V = Acc<typename Plan::T>;
-  static constexpr int BANDS = Plan::BANDS, COLUMNS = Plan::Columns::extent;
+  static constexpr int BANDS = Plan::BANDS, COLUMNS = Plan::Dots::COUNT * Plan::Columns::extent;
   V at[BANDS][COLUMNS / 2];
 
   static GK_FN u32 row(u32 thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; }

@@ -11,6 +11,7 @@
 #include "gk/dot/gather.cuh"
 #include "gk/dot/patch.cuh"
 #include "gk/dot/split.cuh"
+#include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
 #include "gk/dot/woven.cuh"
 
@@ -190,7 +191,7 @@ class WgmmaSchedule {
 #pragma unroll
     for (int band = 0; band < Plan::BANDS; band++)
 #pragma unroll
-      for (int i = 0; i < Plan::Columns::extent / 2; i++) ptx::pin(totals.at[band][i]);
+      for (int i = 0; i < Accumulators<Plan>::COLUMNS / 2; i++) ptx::pin(totals.at[band][i]);
   }
 
   GK_FN void multiply(Work& tile, Accumulators<Plan>& totals, const Group& group) {
@@ -218,7 +219,7 @@ class WgmmaSchedule {
       for (int slice = 0; slice < Plan::SLICES; slice++)
 #pragma unroll
         for (int band = 0; band < Plan::BANDS; band++)
-          ptx::wgmma<typename Plan::T, Plan::Columns::extent, Left::TRANSPOSED, Right::TRANSPOSED>(
+          ptx::wgmma<typename Plan::T, Accumulators<Plan>::COLUMNS, Left::TRANSPOSED, Right::TRANSPOSED>(
               totals.at[band], a[band] + slice * SLICE<Left>, b + slice * SLICE<Right>);
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();

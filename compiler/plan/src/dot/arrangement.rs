@@ -3,6 +3,7 @@
 use super::loader::Loader;
 use super::product::Product;
 use crate::linear::Slot;
+use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::repack::Repack;
 use crate::strided::Strided;
@@ -29,7 +30,9 @@ pub struct Arranged {
     pub repack: Option<Repack>,
     /// The original or the copy.
     pub memory: Option<Strided>,
-    /// The bytes of that which are read.
+    /// The same two for each operand that is stacked on this one.
+    stacked: Vec<(Option<Repack>, Strided)>,
+    /// The bytes of them all that are read.
     pub bytes: f64,
     /// Its rows or columns, in memory order.
     axes: Vec<Axis>,
@@ -57,20 +60,19 @@ impl<'p> Arrangement<'p> {
         let [firsts, seconds] = [0, 1].map(|side| layouts(problem, product, side, can_transpose));
         let mut all = Vec::new();
         for (first, second) in firsts.iter().flat_map(|first| seconds.iter().map(move |second| (first, second))) {
-            let mut second = second.clone();
-            if let (Some(before), Some(repack)) = (&first.repack, second.repack.take_if(|_| first.repack.is_some())) {
-                let moved = repack.at(before.bytes());
-                (second.memory, second.repack) = (Some(moved.to.clone()), Some(moved));
-            }
-            let copies = [first, &second].into_iter().flat_map(|operand| &operand.repack).map(Repack::bytes);
-            if copies.sum::<i64>() > problem.room_for_copies() {
+            let (mut first, mut second, mut end) = (first.clone(), second.clone(), 0);
+            [&mut first, &mut second].into_iter().for_each(|operand| operand.place_copies(&mut end));
+            let first = &first;
+            if end > problem.room_for_copies() {
                 continue;
             }
             for steps in step_tilings(problem, product, [first, &second]) {
                 let [firsts, seconds] =
                     [first, &second].map(|operand| operand.cuts(problem, product, schedule, &steps));
                 for (a, b) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (a, b))) {
-                    for operands in [[a.clone(), b.clone()], [b.clone(), a.clone()]] {
+                    // Only columns can be stacked.
+                    for operands in [[a, b], [b, a]].into_iter().filter(|[rows, _]| rows.stacked.is_empty()) {
+                        let operands = operands.map(Arranged::clone);
                         all.push(Self { problem, product, schedule, operands, steps: steps.clone() });
                     }
                 }
@@ -95,13 +97,13 @@ impl<'p> Arrangement<'p> {
     }
 
     /// Why the faster loaders cannot read an operand as it is given, in chunks like these.
-    pub fn ruled_out(&self, side: usize, chunks: &Tiling) -> Vec<(String, String)> {
+    pub fn ruled_out(&self, side: usize, chunks: &Tiling) -> Vec<(String, Obstacle)> {
         let operand = &self.operands[side];
         let written = usize::from(!operand.first);
         let given = Arranged { memory: self.product.operands[written].memory.clone(), ..operand.clone() };
         let which = ["first", "second"][written];
         let refusals = Loader::refusals(self.problem, &given, chunks, &self.steps);
-        refusals.into_iter().map(|(loader, why)| (format!("{loader} for the {which} operand"), why.into())).collect()
+        refusals.into_iter().map(|(loader, why)| (format!("{loader} for the {which} operand"), why)).collect()
     }
 }
 
@@ -121,7 +123,12 @@ fn layouts(problem: &Problem<'_>, product: &Product, side: usize, can_transpose:
         };
         let Some((slot, repack)) = repacks.into_iter().find(|(slot, _)| suits_other(*slot)) else { continue };
         if memory.packet_width(&Run::single(problem.axis(slot), 64)) < memory.widest() {
-            layouts.push(Arranged::new(problem, product, side, Some(repack), can_transpose));
+            let copy = |memory| Repack::new(problem, memory, slot).map(|copy| (Some(copy.clone()), copy.to));
+            let Some(stacked) = operand.stacked.iter().map(copy).collect::<Option<Vec<_>>>() else { continue };
+            if stacked.iter().all(|(_, memory)| memory.steps_like(&repack.to)) {
+                layouts
+                    .push(Arranged { stacked, ..Arranged::new(problem, product, side, Some(repack), can_transpose) });
+            }
         }
     }
     layouts
@@ -180,12 +187,13 @@ impl Arranged {
         let operand = &product.operands[side];
         let memory = repack.as_ref().map(|repack| repack.to.clone()).or_else(|| operand.memory.clone());
         let axes = in_memory_order(problem, &operand.outer, memory.as_ref(), STAND_INS[side]);
-        let bytes = memory.as_ref().map_or(0.0, |memory| memory.bytes(problem));
+        let bytes = memory.as_ref().map_or(0.0, |memory| memory.bytes(problem)) * (1 + operand.stacked.len()) as f64;
         let cut = Cut::Flat(axes.len());
         let mut arranged = Self {
             first: side == 0,
             repack,
             memory,
+            stacked: operand.stacked.iter().map(|memory| (None, memory.clone())).collect(),
             bytes,
             axes,
             cut,
@@ -199,6 +207,29 @@ impl Arranged {
         let packs = |memory: &Strided| memory.packet_width(&flat_run(&arranged.axes, 64)) > 1;
         arranged.transposed = can_transpose && across && !along && arranged.memory.as_ref().is_some_and(packs);
         arranged
+    }
+
+    /// The operands that are stacked on this one, each arranged as this one is.
+    pub fn stacked(&self) -> impl Iterator<Item = Self> {
+        let alike =
+            |(repack, memory): (_, _)| Self { repack, memory: Some(memory), stacked: Vec::new(), ..self.clone() };
+        self.stacked.iter().cloned().map(alike)
+    }
+
+    /// The copies that it and those stacked on it are read from.
+    pub fn repacks(&self) -> impl Iterator<Item = &Repack> {
+        self.repack.iter().chain(self.stacked.iter().flat_map(|(repack, _)| repack))
+    }
+
+    /// Puts those copies in the scratch memory from the byte `end` on, and moves that past them.
+    fn place_copies(&mut self, end: &mut i64) {
+        let own = self.memory.as_mut().map(|memory| (&mut self.repack, memory));
+        for (repack, memory) in own.into_iter().chain(self.stacked.iter_mut().map(|(repack, memory)| (repack, memory)))
+        {
+            let Some(moved) = repack.take().map(|repack| repack.at(*end)) else { continue };
+            *end = end.saturating_add(moved.bytes());
+            (*memory, *repack) = (moved.to.clone(), Some(moved));
+        }
     }
 
     fn is_contiguous_along(&self, slots: &[Slot]) -> bool {
@@ -238,7 +269,7 @@ impl Arranged {
         // Wide patches are larger, and worth it only where memory runs along them: the operand's, or the output's.
         let runs_along = |memory: &Strided| memory.address().coefficient(self.axes[0].slot) == 1;
         let is_turned = self.memory.as_ref().is_some_and(runs_along);
-        let wide = self.axes[0].extent > 32 && (is_turned || product.store.as_ref().is_some_and(|s| runs_along(&s.1)));
+        let wide = self.axes[0].extent > 32 && (is_turned || product.stores.first().is_some_and(|s| runs_along(&s.1)));
         let widths = [(8, !is_turned), (64, wide)].into_iter().filter(|width| width.1 && !self.transposed);
         let patches = widths.filter_map(|(width, _)| ranked(Cut::Patches(width)));
         cuts.extend(patches.filter(|operand| operand.wanted_rank > best));

@@ -82,7 +82,7 @@ fn crossed<'a>(
         operand.memory = Some(bundle.restate(operand.memory.as_ref()?, slot, wide));
         bundle.widened.push((slot, wide));
     }
-    (product.store, product.bundle) = (None, Some(bundle));
+    (product.stores, product.bundle) = (Vec::new(), Some(bundle));
     Some((problem, product))
 }
 
@@ -96,7 +96,7 @@ fn diagonal<'a>(
     summed: Slot,
 ) -> Option<(Problem<'a>, Product)> {
     let (mut problem, mut product) = (problem.clone(), product.clone());
-    let (site, output) = product.store.take()?;
+    let (site, output) = product.stores.pop().filter(|_| product.stores.is_empty())?;
     let mut outers = product.operands[1 - side].outer.iter().copied();
     let outer = outers.find(|&slot| counts_blocks(&problem, &output, batch, slot))?;
 
@@ -110,7 +110,7 @@ fn diagonal<'a>(
     let sides = [(summed, wide_sum), (outer, wide_outer)];
     let repack = Repack::diagonal(&problem, memory.as_ref()?, (batch, bundle.number, size), sides)?;
     (*memory, *copy) = (Some(repack.to.clone()), Some(repack));
-    (product.store, product.bundle) = (Some((site, bundle.restate(&output, outer, wide_outer))), Some(bundle));
+    (product.stores, product.bundle) = (vec![(site, bundle.restate(&output, outer, wide_outer))], Some(bundle));
     Some((problem, product))
 }
 

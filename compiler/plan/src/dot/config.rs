@@ -81,7 +81,9 @@ impl<'a> Config<'a> {
             let (places, steps) = (self.places(), self.sides.steps.1);
             let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
             (self.splits, self.waves, self.exit) = (cdiv(steps, cdiv(steps, splits)), waves, Exit::Split);
-            let is_whole = self.patch_bytes() > 0 || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
+            let is_whole = self.patch_bytes() > 0
+                || product.scopes.len() > 1
+                || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
             if self.splits == 1 || is_whole || self.crew.turns && waves == 1 {
                 return None;
             }
@@ -147,7 +149,7 @@ impl<'a> Config<'a> {
         }
         let (loader, group) = self.shared_registers().unwrap_or((self.even_registers(), self.even_registers()));
         // The assembler wants each instruction to fit the registers that the kernel starts with.
-        self.columns.extent / 2 + SPARE_REGISTERS <= self.even_registers()
+        self.columns.width() / 2 + SPARE_REGISTERS <= self.even_registers()
             && self.total_registers() + SPARE_REGISTERS <= group
             && (!self.gathers() || loading + SPARE_REGISTERS <= loader)
     }
@@ -159,7 +161,7 @@ impl<'a> Config<'a> {
     }
 
     fn total_registers(&self) -> i64 {
-        self.crew.bands * self.columns.extent / 2 * self.sides.arrangement.product.dtype.acc().size() as i64 / 4
+        self.crew.bands * self.columns.width() / 2 * self.sides.arrangement.product.dtype.acc().size() as i64 / 4
     }
 
     fn loader_registers(&self) -> i64 {
@@ -250,7 +252,7 @@ impl<'a> Config<'a> {
 
     /// The scratch memory of the repacked operands, which comes first.
     pub fn copy_bytes(&self) -> i64 {
-        self.sides.arrangement.operands.iter().flat_map(|operand| &operand.repack).map(|repack| repack.bytes()).sum()
+        self.sides.arrangement.operands.iter().flat_map(Arranged::repacks).map(|repack| repack.bytes()).sum()
     }
 
     pub fn partial_bytes(&self) -> i64 {
@@ -268,7 +270,8 @@ impl<'a> Config<'a> {
         let side = |side: &Side, operand: &Arranged| {
             let repack = if operand.repack.is_some() { "repack+" } else { "" };
             let transposed = if operand.transposed { "^T" } else { "" };
-            format!("{repack}{}{transposed}{}", side.loader.name(), operand.cut_name())
+            let stacked = if side.stacked.is_empty() { String::new() } else { format!("*{}", 1 + side.stacked.len()) };
+            format!("{repack}{}{transposed}{}{stacked}", side.loader.name(), operand.cut_name())
         };
         let [rows, columns] = &arrangement.operands;
         let swapped = if rows.first { "" } else { " swapped" };

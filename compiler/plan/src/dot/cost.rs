@@ -41,7 +41,7 @@ pub fn estimate(config: &Config<'_>) -> f64 {
     let stores = per_point * (3.0 * stores.sectors + 12.0 * stores.partial + 15.0 * patched_lines);
     let main = (cycles(config) / CYCLES_PER_MICROSECOND).hypot(memory).hypot(stores);
 
-    let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(|operand| &operand.repack));
+    let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(Arranged::repacks));
     let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
     let finish = 0.2 + 1.45 * config.partial_bytes() as f64 / bandwidth;
     let finish =
@@ -89,7 +89,7 @@ fn busiest(cycles: &[f64]) -> f64 {
 
 /// The cycles in which one step is multiplied.
 fn multiply(config: &Config<'_>, together: f64) -> f64 {
-    let (rows, columns) = (config.rows.extent as f64, config.columns.extent as f64);
+    let (rows, columns) = (config.rows.extent as f64, config.columns.width() as f64);
     let (arrangement, bands) = (config.sides.arrangement, config.crew.bands as f64);
     let filled = arrangement.slices() as f64 / 4.0;
     let alone = config.crew.groups as f64 * together < 2.0;
@@ -123,7 +123,7 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
 fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let (steps, depth) = (&config.sides.arrangement.steps, config.sides.arrangement.product.depth() as f64);
     let filled = operand.filled(steps, &side.chunks);
-    let (extent, chunks) = (side.extent as f64, (side.extent / side.chunks.size()) as f64);
+    let (extent, chunks) = (side.width() as f64, (side.width() / side.chunks.size()) as f64);
     let bytes = extent * LINE_BYTES as f64 * filled;
     let taps = config.sides.arrangement.taps() as f64;
     let patch = side.patch_bytes() as f64 * filled / taps;
@@ -145,7 +145,7 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
             let each = 8.0 * instructions + 0.26 * lines + 0.1 * sectors;
             (bytes * (1.0 + 0.77 * partial * depth), 50.0 + extent * used * each * if config.lean { 0.97 } else { 1.0 })
         }
-        Loader::Computed => (bytes, 600.0 + 0.9 * extent * depth),
+        Loader::Computed => (bytes, 600.0 + (0.9 + 0.1 * config.sides.arrangement.product.term_work) * extent * depth),
     }
 }
 
@@ -167,7 +167,9 @@ fn epilogue(config: &Config<'_>) -> f64 {
         Exit::Woven(weave) => 6.0 + 1500.0 / weave.strand_bytes() as f64,
     };
     let traffic = stores(config);
-    let each = own + 900.0 * traffic.instructions + 65.0 * traffic.lines;
+    let product = config.sides.arrangement.product;
+    let stores = product.stores.len().max(1) as f64;
+    let each = stores * (own + 900.0 * traffic.instructions + 65.0 * traffic.lines) + 6.0 * product.loop_work;
     let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
     800.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
 }

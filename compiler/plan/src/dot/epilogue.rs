@@ -46,22 +46,24 @@ impl Config<'_> {
         cpp!("Cache"; self.footprints(&sites).into_iter().flatten().map(|footprint| footprint.code()).chain(stand_ins))
     }
 
-    /// What keeps the store's values for a panel.
-    fn kept(&self, output: &Output<'_>) -> (usize, Code) {
-        (output.site, cpp!("Kept", output.site, self.lane()))
+    /// What keeps each store's values for a panel.
+    fn kept(&self) -> Vec<(usize, Code)> {
+        let stores = self.sides.arrangement.product.stores.iter();
+        stores.map(|&(site, _)| (site, cpp!("Kept", site, self.lane()))).collect()
     }
 
     /// Whether masks decide nothing but if a result is inside the tensor, which a writer of panels tests by itself.
     pub fn is_unmasked(&self) -> bool {
-        let (Exit::Staged { .. } | Exit::Woven(_), Some(output)) = (self.exit, &self.sides.output) else {
+        if !matches!(self.exit, Exit::Staged { .. } | Exit::Woven(_)) {
             return false;
-        };
-        let problem = self.problem();
+        }
+        let (problem, product) = (self.problem(), self.sides.arrangement.product);
+        let stores: Vec<_> = product.stores.iter().map(|(site, _)| *site).collect();
         let assigns = problem.bound.grid.statements().iter().any(|stmt| matches!(stmt, Stmt::Assign(..)));
         // Footprints are read with tests of their own. A load that never runs has none, and must not start to.
         let is_live = |site: &Site| site.condition != Condition::Never || problem.bound.views[site.view.0].is_none();
-        let is_safe = self.footprints(&[output.site]).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
-        problem.scopes.len() == 2 && !assigns && is_safe
+        let is_safe = self.footprints(&stores).iter().all(Option::is_some) && problem.sites.iter().all(is_live);
+        problem.scopes.len() == 1 + product.scopes.len() && !assigns && is_safe
     }
 
     /// The plan's `Epilogue`. A tensor map that it needs is added to `maps`.
@@ -83,21 +85,29 @@ impl Config<'_> {
     }
 
     fn staged(&self, output: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
-        let (memory, along) = (output.memory, if transposed { self.rows } else { self.columns }.first_run());
-        let (width, writer) = match self.stored_box(memory, transposed).filter(|_| self.is_wgmma()) {
-            Some((width, copy)) => {
-                maps.push(copy.map.clone());
-                (width, cpp!("BoxWriter", copy.code(maps.len() - 1)))
-            }
-            None => (64, cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code())),
+        let stores = &self.sides.arrangement.product.stores;
+        let along = if transposed { self.rows } else { self.columns }.first_run();
+        let boxes = stores.iter().map(|(_, memory)| self.stored_box(memory, transposed).filter(|_| self.is_wgmma()));
+        let boxes: Option<Vec<_>> = boxes.collect();
+        let width = boxes.as_ref().map_or(64, |boxes| boxes[0].0);
+        let sink = |(position, (site, memory)): (usize, &(usize, Strided))| {
+            let writer = match &boxes {
+                Some(boxes) => {
+                    maps.push(boxes[position].1.map.clone());
+                    cpp!("BoxWriter", boxes[position].1.code(maps.len() - 1))
+                }
+                None => cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code()),
+            };
+            cpp!("Sink", memory.dtype, *site, writer)
         };
+        let sinks = cpp!("List"; stores.iter().enumerate().map(sink));
         let early = output
             .early
             .map(|(site, load)| cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()));
-        let mut stand_ins = vec![self.kept(output)];
+        let mut stand_ins = self.kept();
         stand_ins.extend(output.early.map(|early| early.0).zip(early.clone()));
         let (cache, bytes) = (self.cache(stand_ins), self.exit.staging_bytes());
-        cpp!("Staged", memory.dtype, output.site, self.lanes(), cache, width, transposed, writer, bytes; early)
+        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, bytes; early)
     }
 
     /// A staged panel's width, and the box that stores one, if the TMA can.
@@ -119,7 +129,7 @@ impl Config<'_> {
     }
 
     fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
-        let (memory, cache) = (output.memory, self.cache(vec![self.kept(output)]));
+        let (memory, cache) = (output.memory, self.cache(self.kept()));
         let (Weave { phases, width, bands, .. }, run) = (weave, self.columns.first_run());
         let address = memory.address();
         // If the phases are all the columns, there is one strand, and no pitch to shift the panel's others by.

@@ -2,8 +2,9 @@
 
 use super::arrangement::Arranged;
 use super::patch::{Flip, Patch, Turn};
-use super::tma::{Copy, Edge, Refusal};
+use super::tma::{Copy, Edge};
 use crate::Schedule;
+use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::tiling::Tiling;
 
@@ -46,7 +47,7 @@ impl Loader {
         operand: &Arranged,
         chunks: &Tiling,
         steps: &Tiling,
-    ) -> Vec<(&'static str, Refusal)> {
+    ) -> Vec<(&'static str, Obstacle)> {
         Self::boxed(problem, operand, chunks, steps).map_while(|(name, loader)| Some((name, loader.err()?))).collect()
     }
 
@@ -56,16 +57,16 @@ impl Loader {
         operand: &'t Arranged,
         chunks: &'t Tiling,
         steps: &'t Tiling,
-    ) -> impl Iterator<Item = (&'static str, Result<Self, Refusal>)> {
+    ) -> impl Iterator<Item = (&'static str, Result<Self, Obstacle>)> {
         let mut edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(chunks.tiled().map(Edge::open)).collect();
         if operand.transposed {
             edges.reverse();
         }
         let attempt = move |name: &str| {
-            let memory = operand.memory.as_ref().ok_or("the operand is not a plain load with affine subscripts")?;
+            let memory = operand.memory.as_ref().ok_or(Obstacle::NotPlain)?;
             let runs = &chunks.0[..operand.chunk_runs()];
             match (name, &edges[..]) {
-                ("halo" | "flipped" | "turned", _) if operand.transposed => Err("the operand is read across the sum"),
+                ("halo" | "flipped" | "turned", _) if operand.transposed => Err(Obstacle::AcrossTheSum),
                 ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
                 ("flipped", _) => {
                     Patch::flipped(problem, memory, runs, steps).map(|(patch, flip)| Self::Flipped(patch, flip))
@@ -79,7 +80,7 @@ impl Loader {
                     let split = memory.split(problem, true);
                     window(memory).or_else(|why| window(&split).map_err(|_| why)).map(Self::Window)
                 }
-                _ => Err("the rows do not form one run"),
+                _ => Err(Obstacle::RowsNotOneRun),
             }
         };
         ["halo", "box", "window", "flipped", "turned"].into_iter().map(move |name| (name, attempt(name)))
@@ -92,6 +93,11 @@ impl Loader {
             Self::Box(_) | Self::Window(_) => 1,
             Self::Halo(..) | Self::Flipped(..) | Self::Turned(..) => 2,
         }
+    }
+
+    /// Whether it fills a stage from memory, as each of some stacked operands must.
+    pub fn can_stack(&self) -> bool {
+        matches!(self, Self::Box(_) | Self::Window(_) | Self::Gather(_))
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,4 +1,4 @@
-//! The schedules for a grid whose work is one `dot`: fma, mma and wgmma. See `dot/tile.cuh`.
+//! The schedules for a grid whose work is one `dot`, or several that share a factor: fma, mma and wgmma. See `dot/tile.cuh`.
 //!
 //! An [`Arrangement`] says how the operands lie in memory and how coordinates become rows, columns and steps. The best
 //! few are each tried with every shape of tile.
@@ -15,6 +15,7 @@ mod patch;
 mod product;
 mod side;
 mod source;
+mod stack;
 mod tma;
 mod traffic;
 mod work;
@@ -23,12 +24,13 @@ use std::collections::HashSet;
 
 use gk_ir::DType;
 
+use super::obstacle::Obstacle;
 use super::problem::Problem;
 use super::variety::varied;
 use super::{Candidates, Preferences, Schedule};
 use arrangement::Arrangement;
 use config::Config;
-use product::Product;
+pub use product::Product;
 use side::{Side, Sides};
 
 /// How many arrangements are tried with every shape of tile.
@@ -39,10 +41,10 @@ const SCHEDULES: [Schedule; 3] = [Schedule::Wgmma, Schedule::Mma, Schedule::Fma]
 
 /// Adds the plans of the fastest schedule that applies, or of the one that is asked for.
 pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String], found: &mut Candidates) {
-    let mut rule_out = |what: &str, why: &str| found.ruled_out.push((what.to_owned(), why.to_owned()));
+    let mut rule_out = |what: &str, why: Obstacle| found.ruled_out.push((what.to_owned(), why));
     let product = match Product::new(problem) {
         Ok(product) => product,
-        Err(why) => return SCHEDULES.iter().for_each(|schedule| rule_out(schedule.name(), why)),
+        Err(why) => return SCHEDULES.iter().for_each(|schedule| rule_out(schedule.name(), why.clone())),
     };
     let obstacle = |schedule: Schedule| obstacle(schedule, product.dtype, problem.target.sm, preferences.tf32);
     let forced = preferences.schedule.filter(|&schedule| obstacle(schedule).is_none());
@@ -51,7 +53,7 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String]
         match obstacle(schedule) {
             Some(why) => rule_out(schedule.name(), why),
             None if forced.is_some_and(|forced| forced != schedule) => {
-                rule_out(schedule.name(), "another schedule is asked for");
+                rule_out(schedule.name(), Obstacle::NotAskedFor);
             }
             None => chosen = chosen.or(Some(schedule)),
         }
@@ -59,7 +61,8 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String]
     let Some(schedule) = chosen else { return };
 
     // A bundle trades work for width, which only the tensor cores can afford.
-    let bundles = if schedule == Schedule::Fma { Vec::new() } else { bundle::all(problem, &product) };
+    let bundles =
+        if schedule == Schedule::Fma || product.scopes.len() > 1 { Vec::new() } else { bundle::all(problem, &product) };
     let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain([(problem, &product)]);
     let arrangements =
         best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
@@ -75,15 +78,13 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String]
 }
 
 /// Why a schedule cannot multiply this type on this card.
-fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<&'static str> {
+fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<Obstacle> {
     match schedule {
         Schedule::Point | Schedule::Fma => None,
-        _ if dtype == DType::F64 => Some("the operands are f64"),
-        _ if dtype == DType::F32 && !tf32 => {
-            Some("the operands are f32, or are computed in it, and TF32 is not allowed")
-        }
-        Schedule::Mma => (sm < 80).then_some("it needs sm_80 or later"),
-        Schedule::Wgmma => (sm != 90).then_some("it needs sm_90"),
+        _ if dtype == DType::F64 => Some(Obstacle::F64),
+        _ if dtype == DType::F32 && !tf32 => Some(Obstacle::F32),
+        Schedule::Mma => (sm < 80).then_some(Obstacle::NeedsSm80),
+        Schedule::Wgmma => (sm != 90).then_some(Obstacle::NeedsSm90),
     }
 }
 

@@ -18,7 +18,7 @@ const PANEL_BYTES: i64 = 18 << 10;
 /// The most neighbouring columns that can be woven between rows.
 const MOST_PHASES: i64 = 16;
 
-/// The one store of a body, as an arrangement sees it.
+/// The first store of a body, as an arrangement sees it. Any others lie as it does.
 pub struct Output<'p> {
     pub site: usize,
     pub memory: &'p Strided,
@@ -60,7 +60,7 @@ pub struct Weave {
 impl<'p> Output<'p> {
     pub fn new(arrangement: &Arrangement<'p>, sides: [&Side; 2]) -> Option<Self> {
         let Arrangement { problem, product, schedule, .. } = *arrangement;
-        let (site, memory) = product.store.as_ref()?;
+        let ((site, memory), is_alone) = (product.stores.first()?, product.stores.len() == 1);
         let address = memory.address();
         let [row, column] = sides.map(|side| address.coefficient(side.first_run().first()));
         let kept = product.dtype != DType::F64 && memory.dtype.is_float();
@@ -73,7 +73,7 @@ impl<'p> Output<'p> {
 
         let is_plain =
             staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
-        let weaves = kept && memory.dtype != DType::F64 && !is_plain;
+        let weaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain;
         let phases = Some(row).filter(|&phases| weaves && can_weave(memory, sides.map(Side::first_run), phases));
         let [direct, finished] =
             [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
@@ -84,7 +84,7 @@ impl<'p> Output<'p> {
         let loads = problem.live_sites().filter(|(_, site)| !site.is_store && site.scopes.is_empty());
         let mut loads = loads.filter_map(|(id, site)| Some((id, site.strided.as_ref().filter(lies_alike)?)));
         // The other schedules have no memory for panels until the sum is done.
-        let early = loads.next().filter(|_| staged.is_some() && schedule == Schedule::Wgmma);
+        let early = loads.next().filter(|_| is_alone && staged.is_some() && schedule == Schedule::Wgmma);
         let phases = phases.filter(|_| early.is_none());
         Some(Self { site: *site, memory, early, staged, phases, direct, finished })
     }

@@ -1,8 +1,9 @@
 //! Patches: the memory that a chunk of rows reads under all the taps of a window. See `dot/patch.cuh`.
 
-use super::tma::{Copy, Cut, Edge, LONGEST_BOX, Refusal, check_edges, take_edge, take_edges};
+use super::tma::{Copy, Cut, Edge, LONGEST_BOX, check_edges, take_edge, take_edges};
 use crate::code::{Code, cpp};
 use crate::linear::{Linear, Slot};
+use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::strided::Strided;
 use crate::tiling::{Run, Tiling};
@@ -56,14 +57,14 @@ impl Patch {
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
-    ) -> Result<(Self, Copy), Refusal> {
+    ) -> Result<(Self, Copy), Obstacle> {
         let mut memory = memory.split(problem, false);
         let edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(runs.iter().map(Edge::open)).collect();
         let mut cuts = take_edges(&mut memory, &edges)?;
         let (line, taps) = (cuts.remove(0), taps(steps));
         let tapped = |cut: &Cut| taps.iter().any(|&slot| cut.dim.index.has(slot));
         if tapped(&line) || !cuts.iter().any(tapped) {
-            return Err(ASTRAY);
+            return Err(Obstacle::TapsAstray);
         }
         let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;
         cuts.insert(0, line);
@@ -76,15 +77,15 @@ impl Patch {
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
-    ) -> Result<(Self, Flip), Refusal> {
+    ) -> Result<(Self, Flip), Obstacle> {
         let ([run], Some(summed), 2) = (runs, steps.tiled().next(), memory.element_bytes()) else {
-            return Err("the rows are not one run of a 16-bit type");
+            return Err(Obstacle::RowsNot16Bits);
         };
         let (mut memory, taps) = (memory.split(problem, false), taps(steps));
         let edges = [Edge::open(run), Edge::clipped(summed)];
         let mut cuts = vec![take_edge(&mut memory, edges[0])?, take_edge(&mut memory, edges[1])?];
         if taps.iter().any(|&slot| cuts[1].dim.index.has(slot)) {
-            return Err(ASTRAY);
+            return Err(Obstacle::TapsAstray);
         }
         let mut patch = Self::widen(problem, &memory, &mut cuts[..1], &taps, memory.widest())?;
         check_edges(&memory, &edges, &cuts)?;
@@ -101,9 +102,9 @@ impl Patch {
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
-    ) -> Result<(Self, Turn), Refusal> {
+    ) -> Result<(Self, Turn), Obstacle> {
         if memory.address().coefficient(runs[0].first()) != 1 {
-            return Err("the rows are not contiguous in memory");
+            return Err(Obstacle::RowsNotContiguous);
         }
         let mut memory = memory.split(problem, false);
         let mut cuts: Vec<_> =
@@ -113,7 +114,7 @@ impl Patch {
             others.chain(steps.tiled()).flat_map(|run| &run.axes).any(|axis| cut.dim.index.has(axis.slot))
         };
         if cuts.iter().enumerate().any(crosses) {
-            return Err("two edges of a tile move along one dimension");
+            return Err(Obstacle::SharedDimension);
         }
         let (taps, row) = (taps(steps), &cuts[0].dim);
         let starts = row.index.only(|slot| !taps.contains(&slot) && !runs[0].has(slot)).terms;
@@ -137,12 +138,12 @@ impl Patch {
         cuts: &mut [Cut],
         taps: &[Slot],
         packet: i64,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Obstacle> {
         if rest.dims.iter().any(|dim| taps.iter().any(|&slot| dim.index.has(slot))) {
-            return Err(ASTRAY);
+            return Err(Obstacle::TapsAstray);
         }
         if cuts.iter().any(|cut| cut.step != 1) {
-            return Err("the window has a stride");
+            return Err(Obstacle::StridedWindow);
         }
         let (width, points) = (cuts[0].length, product(cuts.iter().map(|cut| cut.length)));
         let (mut tap, mut lines) = (Linear::default(), 1);
@@ -150,7 +151,7 @@ impl Patch {
             let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
             let (low, high) = moves.range(|slot| problem.slots[slot].range);
             if high - low > LONGEST_BOX {
-                return Err("the taps are more than 256 apart");
+                return Err(Obstacle::TapsFarApart);
             }
             let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
             cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
@@ -159,7 +160,7 @@ impl Patch {
             lines *= cut.length;
         }
         if lines * 2 > points * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
-            return Err("the taps overlap too little");
+            return Err(Obstacle::LittleOverlap);
         }
         Ok(Self { tap, width, across: cuts[0].length, down: lines / cuts[0].length })
     }
@@ -199,8 +200,6 @@ impl Turn {
         [self.width.into(), turning.threads.into(), turning.batch.into(), x, y, self.memory.code()]
     }
 }
-
-const ASTRAY: Refusal = "the taps do not all move along the rows of a chunk";
 
 /// The coordinates of the sum that a step has one value of.
 fn taps(steps: &Tiling) -> Vec<Slot> {

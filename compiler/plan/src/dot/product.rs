@@ -1,17 +1,20 @@
-//! Reads a grid's `dot` as a matrix product.
+//! Reads a grid's `dot`s as a matrix product.
 
 use gk_ir::{DType, Expr, ExprKind, Reduction, Stmt, Term, Type};
 
 use super::bundle::Bundle;
 use crate::grid::Condition;
 use crate::linear::Slot;
+use crate::obstacle::Obstacle;
 use crate::problem::{Problem, Site};
 use crate::repack::Repack;
 use crate::strided::Strided;
+use crate::work;
 
 #[derive(Clone)]
 pub struct Product {
-    pub scope: usize,
+    /// The scope of each `dot`. All but the first have an operand among another's [`Operand::stacked`].
+    pub scopes: Vec<usize>,
     /// The type in which the operands are multiplied.
     pub dtype: DType,
     /// The coordinates that are neither rows nor columns.
@@ -19,11 +22,15 @@ pub struct Product {
     pub summed: Vec<Slot>,
     /// In the order written.
     pub operands: [Operand; 2],
-    /// The site and the elements of the grid's store, if it has just one, which each point inside the tensor makes.
-    pub store: Option<(usize, Strided)>,
+    /// The site and the elements of each of the grid's stores, if they lie alike and each point inside a tensor makes
+    /// them. Otherwise it is empty.
+    pub stores: Vec<(usize, Strided)>,
     pub bundle: Option<Bundle>,
     /// The bytes that the grid moves besides its operands.
     pub other_bytes: f64,
+    /// The instructions that compute one term's factors, and those of the loops that each result goes through.
+    pub term_work: f64,
+    pub loop_work: f64,
 }
 
 #[derive(Clone)]
@@ -32,26 +39,37 @@ pub struct Operand {
     pub outer: Vec<Slot>,
     /// Its elements, if it is a plain affine load that gives zero outside its tensor.
     pub memory: Option<Strided>,
+    /// The same factor of the grid's other `dot`s, in terms of this one's summed coordinates.
+    pub stacked: Vec<Strided>,
     /// The copy that `memory` is, if only a copy has those elements.
     pub copy: Option<Repack>,
 }
 
 impl Product {
     /// The product, or why the grid is not one.
-    pub fn new(problem: &Problem<'_>) -> Result<Self, &'static str> {
+    pub fn new(problem: &Problem<'_>) -> Result<Self, Obstacle> {
         let mut tops = problem.scopes.iter().enumerate().filter_map(|(scope, info)| match info.stmt {
             Some(Stmt::Reduce(_, _, Reduction { term: Term::Dot(left, right), .. })) if info.at_top => {
                 Some((scope, [left, right]))
             }
             _ => None,
         });
-        let (scope, exprs) = tops.next().ok_or("the grid has no `dot` that every point runs")?;
-        if tops.next().is_some() {
-            return Err("the grid has more than one `dot`");
+        let (scope, exprs) = tops.next().ok_or(Obstacle::NoDot)?;
+        let mut product = Self::of_one(problem, scope, exprs)?;
+        for (scope, exprs) in tops {
+            product.stack(problem, &Self::of_one(problem, scope, exprs)?)?;
         }
-        let total = problem.dtype(&exprs[0].ty).filter(|dtype| dtype.is_float()).ok_or("the `dot` is of integers")?;
+        let others =
+            problem.live_sites().filter(|(_, site)| site.scopes.first().is_none_or(|s| !product.scopes.contains(s)));
+        product.other_bytes = others.map(|(_, site)| problem.bytes(site)).sum();
+        product.loop_work = work::of_loops(problem, 0, |scope| !product.scopes.contains(&scope));
+        Ok(product)
+    }
+
+    fn of_one(problem: &Problem<'_>, scope: usize, exprs: [&Expr; 2]) -> Result<Self, Obstacle> {
+        let total = problem.dtype(&exprs[0].ty).filter(|dtype| dtype.is_float()).ok_or(Obstacle::Integers)?;
         if problem.points(scope) == 0 {
-            return Err("the sum is empty");
+            return Err(Obstacle::EmptySum);
         }
         let types = exprs.map(|expr| exact_type(problem, expr).unwrap_or(total));
         let dtype = if types[0] == types[1] { types[0] } else { total };
@@ -68,22 +86,26 @@ impl Product {
         let operands = [0, 1].map(|side| Operand {
             outer: problem.moving(0).into_iter().filter(|slot| only(side, slot)).collect(),
             memory: plain_load(problem, exprs[side]).and_then(|site| site.strided.clone()).filter(|m| m.dtype == dtype),
+            stacked: Vec::new(),
             copy: None,
         });
-        let others = problem.live_sites().filter(|(_, site)| site.scopes.first() != Some(&scope));
-        let mut stores = problem.live_sites().filter(|(_, site)| site.is_store);
-        let regular = |(_, site): &(usize, &Site)| site.scopes.is_empty() && site.condition != Condition::Sometimes;
-        let store = stores.next().filter(|_| stores.next().is_none()).filter(regular);
         Ok(Self {
-            scope,
+            scopes: vec![scope],
             dtype,
             batch: problem.moving(0).into_iter().filter(|slot| !only(0, slot) && !only(1, slot)).collect(),
             summed: problem.moving(scope),
             operands,
-            store: store.and_then(|(id, site)| Some((id, site.strided.clone()?))),
+            stores: regular_stores(problem).unwrap_or_default(),
             bundle: None,
-            other_bytes: others.map(|(_, site)| problem.bytes(site)).sum(),
+            other_bytes: 0.0,
+            term_work: work::of_scope(problem, scope) + work::of_loops(problem, scope, |_| true),
+            loop_work: 0.0,
         })
+    }
+
+    /// The scope of the first `dot`, whose summed coordinates stand for those of all.
+    pub fn scope(&self) -> usize {
+        self.scopes[0]
     }
 
     /// The spec's coordinate that a slot of the rows or columns runs through.
@@ -95,6 +117,19 @@ impl Product {
     pub fn depth(&self) -> i64 {
         128 / self.dtype.size() as i64
     }
+}
+
+/// The most stores that go through shared memory. The results of all of them wait in registers.
+const MOST_STORES: usize = 4;
+
+fn regular_stores(problem: &Problem<'_>) -> Option<Vec<(usize, Strided)>> {
+    let regular = |(id, site): (usize, &Site)| {
+        let is_regular = site.scopes.is_empty() && site.condition != Condition::Sometimes && problem.stores_alone(site);
+        Some((id, site.strided.clone().filter(|_| is_regular)?))
+    };
+    let stores = problem.live_sites().filter(|(_, site)| site.is_store).take(MOST_STORES + 1);
+    let stores: Vec<_> = stores.map(regular).collect::<Option<_>>()?;
+    (stores.len() <= MOST_STORES && stores.iter().all(|(_, store)| store.steps_like(&stores[0].1))).then_some(stores)
 }
 
 /// A type narrower than an operand's own that holds its values exactly.

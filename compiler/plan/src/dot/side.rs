@@ -14,6 +14,8 @@ pub struct Side {
     pub extent: i64,
     pub chunks: Tiling,
     pub loader: Loader,
+    /// The loader of each operand that is stacked on this side's.
+    pub stacked: Vec<Loader>,
     /// The tiles along this side.
     pub tiles: i64,
     /// That of a gather.
@@ -48,7 +50,11 @@ impl Side {
                 Loader::Gather(width) => (true, Traffic::of_gather(arrangement, side, &chunks, *width)),
                 Loader::Box(_) | Loader::Window(_) => (true, Traffic::default()),
             };
-            usable.then(|| Self { extent, tiles: cdiv(chunks.count(), extent / size), chunks, loader, traffic })
+            let stacked = operand.stacked().map(|other| Loader::new(problem, *schedule, &other, &chunks, steps));
+            let stacked: Vec<_> = stacked.collect();
+            let stacks = |other: &Loader| other.name() == loader.name() && loader.can_stack();
+            let (usable, tiles) = (usable && stacked.iter().all(stacks), cdiv(chunks.count(), extent / size));
+            usable.then_some(Self { extent, tiles, chunks, loader, stacked, traffic })
         };
         // A cut other than the plain one is there for a faster loader's sake.
         let sizes = operand.chunk_sizes(extent);
@@ -59,8 +65,13 @@ impl Side {
         &self.chunks.0[0]
     }
 
+    /// The rows or columns that are multiplied, those of stacked operands included.
+    pub fn width(&self) -> i64 {
+        self.extent * (1 + self.stacked.len() as i64)
+    }
+
     pub fn stage_bytes(&self) -> i64 {
-        if self.loader.patch().is_some() { 0 } else { self.extent * LINE_BYTES }
+        if self.loader.patch().is_some() { 0 } else { self.width() * LINE_BYTES }
     }
 
     /// The lines in the patches of all its chunks.
@@ -84,7 +95,7 @@ impl Side {
         };
         let moves =
             |run: &Run| memory.guards().filter(|(_, dim)| run.axes.iter().any(|a| dim.index.has(a.slot))).count();
-        parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
+        self.width() / self.extent * parts * (2 + self.chunks.0.iter().map(moves).sum::<usize>() as i64)
     }
 }
 
@@ -106,7 +117,8 @@ impl<'a> Sides<'a> {
             let mut sides: Vec<Side> = Vec::new();
             for &extent in extents {
                 if !snug || sides.last().is_none_or(|side| side.tiles > 1) {
-                    sides.extend(Side::new(arrangement, side, extent));
+                    sides
+                        .extend(Side::new(arrangement, side, extent).filter(|found| side == 0 || found.width() <= 256));
                 }
             }
             sides

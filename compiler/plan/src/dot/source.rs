@@ -24,7 +24,7 @@ impl Config<'_> {
         // The second operand is mostly the smaller. It goes first, where its long, thin work is hidden by the other's.
         let mut operands = arrangement.operands.each_ref();
         operands.sort_by_key(|operand| operand.first);
-        let repacks: Vec<_> = operands.into_iter().flat_map(|operand| &operand.repack).collect();
+        let repacks: Vec<_> = operands.into_iter().flat_map(Arranged::repacks).collect();
         let mut kernels: Vec<_> = Repack::kernel(problem, &repacks).into_iter().collect();
         kernels.push(self.main_kernel());
         kernels.extend((self.splits > 1).then(|| self.finish_kernel()));
@@ -50,7 +50,7 @@ impl Config<'_> {
         let mut code = Code::default();
         code.using("T", arrangement.product.dtype)
             .using("Work", cpp!("Tiling"; work))
-            .using("Probe", problem.probe(&[arrangement.product.scope]))
+            .using("Probe", problem.probe(&[arrangement.product.scope()]))
             .using("Rows", cpp!("Side", self.rows.chunks.code(), self.rows.extent, row))
             .using("Columns", cpp!("Side", self.columns.chunks.code(), self.columns.extent, column))
             .using("Steps", arrangement.steps.code())
@@ -59,7 +59,7 @@ impl Config<'_> {
                 "Bundle",
                 arrangement.product.bundle.as_ref().map_or("NoBundle".into(), |bundle| bundle.code(problem)),
             )
-            .constant("SCOPE", arrangement.product.scope)
+            .using("Dots", cpp!("Dots"; arrangement.product.scopes.iter().map(|&scope| scope.into())))
             .constant("UNMASKED", self.is_unmasked())
             .constant("SPLIT", split)
             .constant("LANE", self.lane());
@@ -69,8 +69,8 @@ impl Config<'_> {
     fn main_kernel(&self) -> Kernel {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let (mut plan, mut maps) = (self.tiles_code(), Vec::new());
-        plan.using("Left", self.loader(self.rows, "Rows", &arrangement.operands[0], &mut maps))
-            .using("Right", self.loader(self.columns, "Columns", &arrangement.operands[1], &mut maps))
+        plan.using("Left", self.loaders(self.rows, "Rows", &arrangement.operands[0], &mut maps))
+            .using("Right", self.loaders(self.columns, "Columns", &arrangement.operands[1], &mut maps))
             .using("Epilogue", self.epilogue(&mut maps))
             .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.crew.groups)
@@ -127,12 +127,20 @@ impl Config<'_> {
         })
     }
 
-    /// One operand's loader. A tensor map that it needs is added to `maps`.
-    fn loader(&self, side: &Side, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
+    /// The loader of one side. The tensor maps that it needs are added to `maps`.
+    fn loaders(&self, side: &Side, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
+        let first = self.loader(side, &side.loader, outer, operand, maps);
+        let stack = |below: Code, (loader, operand): (&Loader, Arranged)| {
+            cpp!("Stacked", below, self.loader(side, loader, outer, &operand, maps))
+        };
+        side.stacked.iter().zip(operand.stacked()).fold(first, stack)
+    }
+
+    fn loader(&self, side: &Side, loader: &Loader, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
         let (arrangement, threads) = (self.sides.arrangement, self.loading_threads());
         let map = maps.len();
-        maps.extend(side.loader.copy().map(|copy| copy.map.clone()));
-        match (&side.loader, &operand.memory) {
+        maps.extend(loader.copy().map(|copy| copy.map.clone()));
+        match (loader, &operand.memory) {
             (Loader::Halo(patch, copy), _) => {
                 cpp!("Halo", "T", outer, "Steps", patch.code(outer, &arrangement.steps), copy.code(map))
             }
@@ -159,13 +167,13 @@ impl Config<'_> {
                     memory.code()
                 )
             }
-            _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope, operand.first),
+            _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope(), operand.first),
         }
     }
 
     /// The macros that spell out the module's one form of the wgmma instruction.
     fn wgmma_instruction(&self) -> String {
-        let (arrangement, columns) = (self.sides.arrangement, self.columns.extent);
+        let (arrangement, columns) = (self.sides.arrangement, self.columns.width());
         let [rows_transposed, columns_transposed] = [0, 1].map(|side| u8::from(arrangement.operands[side].transposed));
         let (shape, transposes) = match arrangement.product.dtype {
             DType::F32 => ("k8.f32.tf32.tf32".into(), String::new()),

@@ -2,6 +2,7 @@
 
 use crate::code::{Code, cpp};
 use crate::linear::{Linear, Slot};
+use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::strided::{Dim, Strided};
 use crate::tiling::Run;
@@ -10,9 +11,6 @@ use crate::{MapKind, TensorMap};
 const MOST_DIMENSIONS: usize = 5;
 pub const LONGEST_BOX: i64 = 256;
 const LONGEST_STEP: i64 = 8;
-
-/// Why the TMA cannot be used.
-pub type Refusal = &'static str;
 
 /// A tensor map, and where each copy starts.
 #[derive(Clone)]
@@ -41,28 +39,28 @@ pub struct Cut {
 
 impl Copy {
     /// One box for a tile with these edges.
-    pub fn boxed(problem: &Problem<'_>, memory: &Strided, edges: &[Edge<'_>]) -> Result<Self, Refusal> {
+    pub fn boxed(problem: &Problem<'_>, memory: &Strided, edges: &[Edge<'_>]) -> Result<Self, Obstacle> {
         let mut memory = memory.split(problem, true);
         let cuts = take_edges(&mut memory, edges)?;
         Self::of_box(memory, cuts)
     }
 
     /// A box that can be stored: the TMA stores neither with steps nor from before a tensor's start.
-    pub fn stored(problem: &Problem<'_>, memory: &Strided, edges: &[Edge<'_>]) -> Result<Self, Refusal> {
+    pub fn stored(problem: &Problem<'_>, memory: &Strided, edges: &[Edge<'_>]) -> Result<Self, Obstacle> {
         let copy = Self::boxed(problem, memory, edges)?;
         let plain = copy.map.steps.iter().all(|&step| step == 1) && memory.dims.iter().all(|dim| dim.range.0 >= 0);
         // It also clips the innermost dimension only to whole units of 16 bytes.
         let whole = copy.map.sizes[0] as i64 % memory.widest() == 0;
-        if plain && whole { Ok(copy) } else { Err("the store has gaps, or an edge that the TMA cannot clip") }
+        if plain && whole { Ok(copy) } else { Err(Obstacle::UnclippedStore) }
     }
 
-    pub fn of_box(mut memory: Strided, mut cuts: Vec<Cut>) -> Result<Self, Refusal> {
+    pub fn of_box(mut memory: Strided, mut cuts: Vec<Cut>) -> Result<Self, Obstacle> {
         cuts.extend(merged(std::mem::take(&mut memory.dims)).into_iter().map(Cut::point));
         if cuts.len() < 2 {
             cuts.push(Cut::filler(&memory));
         }
         if cuts.iter().any(|cut| cut.length * cut.step > LONGEST_BOX) {
-            return Err("a box would be longer than 256");
+            return Err(Obstacle::LongBox);
         }
         let kind = MapKind::Box(cuts.iter().map(|cut| (cut.length * cut.step) as u32).collect());
         let corner = cuts.iter().map(|cut| cut.dim.index.clone()).collect();
@@ -75,7 +73,7 @@ impl Copy {
         memory: &Strided,
         channels: Edge<'_>,
         pixels: Edge<'_>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Obstacle> {
         let mut memory = memory.clone();
         let mut cuts = take_edges(&mut memory, &[channels])?;
         let mut counts = Vec::new();
@@ -83,7 +81,7 @@ impl Copy {
             let own = Edge { run: &Run::single(*axis, 1), clipped: false };
             let taken =
                 axis.given.is_none() && axis.limit.is_none() && !cuts.iter().any(|cut| cut.dim.index.has(axis.slot));
-            cuts.push(take_edge(&mut memory, own).ok().filter(|_| taken).ok_or("the rows do not form a window")?);
+            cuts.push(take_edge(&mut memory, own).ok().filter(|_| taken).ok_or(Obstacle::RowsNotAWindow)?);
             counts.push((Some(axis.slot), axis.extent));
         }
         // The outermost dimension has neither corners nor taps, and the run ends where it does.
@@ -95,7 +93,7 @@ impl Copy {
             1 => (1 << 15, 1 << 16),
             2 => (1 << 7, 1 << 8),
             3 => (1 << 4, 1 << 5),
-            _ => return Err("a window has one to three dimensions"),
+            _ => return Err(Obstacle::WindowRank),
         };
         let (mut lower, mut upper, mut taps) = (Vec::new(), Vec::new(), Vec::new());
         let mut corner = vec![cuts[0].dim.index.clone()];
@@ -104,7 +102,7 @@ impl Copy {
             let (low, high) = tap.range(|slot| problem.slots[slot].range);
             let end = low + (count - 1) * cut.step + 1 - cut.dim.size;
             if !(-reach..reach).contains(&low) || !(-reach..reach).contains(&end) || high - low >= farthest_tap {
-                return Err("the window's padding or reach is beyond the im2col limits");
+                return Err(Obstacle::WindowReach);
             }
             lower.push(low as i32);
             upper.push(end as i32);
@@ -123,22 +121,22 @@ impl Copy {
         kind: MapKind,
         corner: Vec<Linear>,
         taps: Vec<Linear>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Obstacle> {
         let (inner, size, unit) = (&cuts[0], memory.element_bytes(), memory.widest());
         if cuts.len() > MOST_DIMENSIONS {
-            return Err("it would need more than five dimensions");
+            return Err(Obstacle::MapRank);
         }
         if inner.dim.stride != 1 || inner.step != 1 {
-            return Err("the tile's lines are not contiguous in memory");
+            return Err(Obstacle::LinesNotContiguous);
         }
         let strides = cuts[1..].iter().map(|cut| cut.dim.stride);
         if memory.alignment_at(memory.offset) < unit || strides.clone().any(|stride| stride % unit != 0) {
-            return Err("its address or a stride is not a multiple of 16 bytes");
+            return Err(Obstacle::Misaligned);
         }
         let far = |dim: &Dim| dim.size.max(dim.range.1).max(-dim.range.0) >= 1 << 30;
         if strides.clone().any(|stride| stride == 0 || stride * size >= 1 << 40) || cuts.iter().any(|cut| far(&cut.dim))
         {
-            return Err("a stride is zero, or a stride or size is too large");
+            return Err(Obstacle::MapRange);
         }
         let map = TensorMap {
             buffer: memory.buffer,
@@ -185,29 +183,28 @@ impl Cut {
     }
 }
 
-pub fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Refusal> {
+pub fn take_edges(memory: &mut Strided, edges: &[Edge<'_>]) -> Result<Vec<Cut>, Obstacle> {
     let cuts: Vec<_> = edges.iter().map(|&edge| take_edge(memory, edge)).collect::<Result<_, _>>()?;
     check_edges(memory, edges, &cuts).map(|()| cuts)
 }
 
 /// Whether the cuts of these edges can be those of one copy.
-pub fn check_edges(memory: &Strided, edges: &[Edge<'_>], cuts: &[Cut]) -> Result<(), Refusal> {
+pub fn check_edges(memory: &Strided, edges: &[Edge<'_>], cuts: &[Cut]) -> Result<(), Obstacle> {
     let shared = |(i, edge): (usize, &Edge<'_>)| {
         cuts.iter().enumerate().any(|(j, cut)| i != j && edge.run.axes.iter().any(|axis| cut.dim.index.has(axis.slot)))
     };
     if edges.iter().enumerate().any(shared) {
-        return Err("two edges of a tile move along one dimension");
+        return Err(Obstacle::SharedDimension);
     }
     let start = cuts[0].dim.index.only(|slot| !edges[0].run.has(slot));
     if start.terms.iter().map(|term| term.1).chain([start.constant]).any(|n| n % memory.widest() != 0) {
-        return Err("the tile's lines do not start at multiples of 16 bytes");
+        return Err(Obstacle::LinesMisaligned);
     }
     Ok(())
 }
 
 /// Removes from `memory` the one dimension that a run moves along.
-pub fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Result<Cut, Refusal> {
-    const SCATTERED: Refusal = "an edge of the tile is not one dimension of the memory";
+pub fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Result<Cut, Obstacle> {
     let (mut dims, rest): (Vec<_>, Vec<_>) =
         memory.dims.drain(..).partition(|dim| run.axes.iter().any(|axis| dim.index.has(axis.slot)));
     memory.dims = rest;
@@ -217,9 +214,11 @@ pub fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Resul
     if run.axes.len() > 1 {
         let own = |slot: Slot| dims.iter().find(|dim| dim.coordinate() == Some(slot));
         let (mut index, mut size) = (Linear::default(), 1);
-        let stride = own(run.first()).ok_or(SCATTERED)?.stride;
+        let stride = own(run.first()).ok_or(Obstacle::ScatteredEdge)?.stride;
         for axis in &run.axes {
-            own(axis.slot).filter(|dim| dim.stride == stride * size && dim.padded >= axis.extent).ok_or(SCATTERED)?;
+            own(axis.slot)
+                .filter(|dim| dim.stride == stride * size && dim.padded >= axis.extent)
+                .ok_or(Obstacle::ScatteredEdge)?;
             index.terms.push((axis.slot, size));
             size *= axis.extent;
         }
@@ -227,14 +226,14 @@ pub fn take_edge(memory: &mut Strided, Edge { run, clipped }: Edge<'_>) -> Resul
             dims = vec![Dim::new(size, stride, index, (0, size - 1))];
         }
     }
-    let [dim] = <[Dim; 1]>::try_from(dims).map_err(|_| SCATTERED)?;
+    let [dim] = <[Dim; 1]>::try_from(dims).map_err(|_| Obstacle::ScatteredEdge)?;
     let step = dim.index.coefficient(run.first());
     if !(1..=LONGEST_STEP).contains(&step) {
-        return Err("a tile's elements run backwards, or are more than 8 apart");
+        return Err(Obstacle::ElementStep);
     }
     let alone = dim.index.terms.len() == run.axes.len();
     if clipped && !run.is_exact() && !(alone && dim.index.constant + step * run.points() >= dim.size) {
-        return Err("a tile's tail would fall inside the tensor");
+        return Err(Obstacle::TailInside);
     }
     Ok(Cut { dim, length: run.tile, step })
 }

@@ -23,7 +23,7 @@ impl Config<'_> {
     fn interleaves(&self, slot: Slot) -> bool {
         let arrangement = self.sides.arrangement;
         let operands = arrangement.operands.iter().flat_map(|operand| &operand.memory);
-        let mut memories = operands.chain(arrangement.product.store.iter().map(|store| &store.1));
+        let mut memories = operands.chain(arrangement.product.stores.iter().map(|store| &store.1));
         let step = |memory: &Strided| memory.address().coefficient(slot) * memory.element_bytes();
         self.problem().steers(slot) || memories.any(|memory| (1..=256).contains(&step(memory)))
     }

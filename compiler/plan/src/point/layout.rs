@@ -14,6 +14,9 @@ const MOST_POINTS: i64 = 512;
 const MOST_LANES: i64 = 64;
 const MOST_WORK: f64 = 3000.0;
 
+/// The most copies of loads and stores in a kernel. Each visit of the body has one of each.
+const MOST_ACCESSES: i64 = 2048;
+
 pub struct Layout {
     pub points: Tiling,
     pub team: i64,
@@ -58,14 +61,17 @@ impl Layout {
         };
         let (lanes, team, repacked) = (points.size(), knobs[TEAM], knobs[REPACK] == 1);
         let plain = lanes == 1 && knobs[STEPS..].iter().all(|&tile| tile == 1);
-        if lanes > MOST_LANES || !plain && lanes as f64 * shape.work > MOST_WORK {
+        let is_bulky = |visits: i64, work: f64| {
+            !plain && (visits as f64 * work > MOST_WORK || visits * problem.sites.len() as i64 > MOST_ACCESSES)
+        };
+        if lanes > MOST_LANES || is_bulky(lanes, shape.work) {
             return None;
         }
         let mut phases = Vec::new();
         for stage in &shape.stages {
             let steps = boxes(&stage.order, &knobs[STEPS..]);
             let visits = lanes * steps.size();
-            if visits > MOST_POINTS || !plain && visits as f64 * stage.work > MOST_WORK {
+            if visits > MOST_POINTS || is_bulky(visits, stage.work) {
                 return None;
             }
             phases.push(Phase::new(problem, shape, repacked, &points, steps, Some(stage.scope)));

@@ -1,15 +1,19 @@
 //! What the point schedule can choose for a grid.
 
-use gk_ir::{Binary, Expr, ExprKind, Stmt, Type, Unary};
+use gk_ir::Stmt;
 
 use crate::linear::Slot;
 use crate::power_of_two;
 use crate::problem::{Problem, Site};
 use crate::repack::Repack;
 use crate::strided::Strided;
+use crate::work;
 
 /// A loop of at most this many points in all is unrolled.
 const UNROLLED: i64 = 32;
+
+/// Reductions after so many are left to one thread. Each stage is another copy of the whole body.
+const MOST_STAGES: usize = 12;
 
 /// How many coordinates, from the innermost, a thread's tile or a step can span.
 const TILED: usize = 5;
@@ -201,7 +205,7 @@ impl Walk<'_, '_> {
     }
 
     fn statement(&mut self, stmt: &Stmt, budget: i64) -> f64 {
-        let own: f64 = stmt.exprs().into_iter().map(work).sum();
+        let own: f64 = stmt.exprs().into_iter().map(work::of).sum();
         let body = match stmt {
             Stmt::Let(..) | Stmt::Store(..) => return own,
             Stmt::Assign(..) => return own + 1.0,
@@ -218,26 +222,16 @@ impl Walk<'_, '_> {
         }
         let inside = |site: &Site| site.is_store && site.scopes.contains(&scope);
         let unordered = problem.live_sites().all(|(_, site)| !inside(site) || problem.stores_alone(site));
-        if problem.scopes[scope].at_top && points > 0 && !matches!(stmt, Stmt::For(..)) && unordered {
+        if problem.scopes[scope].at_top
+            && points > 0
+            && !matches!(stmt, Stmt::For(..))
+            && unordered
+            && self.stages.len() < MOST_STAGES
+        {
             let work = own + self.statements(body, budget);
             self.stages.push((scope, work));
             return 0.0;
         }
         points.min(1 << 20) as f64 * (own + 4.0 + self.statements(body, budget))
     }
-}
-
-/// Roughly the instructions of an expression. Index arithmetic mostly folds into constants.
-fn work(expr: &Expr) -> f64 {
-    let own = match &expr.kind {
-        _ if expr.ty == Type::Index => 0.0,
-        ExprKind::Binary(_, a, _) if a.ty == Type::Index => 0.25,
-        ExprKind::Binary(Binary::And | Binary::Or, ..) => 0.25,
-        ExprKind::Binary(Binary::Div | Binary::Pow, ..) => 8.0,
-        ExprKind::Unary(Unary::Neg | Unary::Not | Unary::Abs | Unary::IsNan, _) => 0.5,
-        ExprKind::Unary(..) => 8.0,
-        ExprKind::Binary(..) | ExprKind::Select(..) | ExprKind::Cast(_) => 1.0,
-        _ => 0.0,
-    };
-    own + expr.children().into_iter().map(work).sum::<f64>()
 }

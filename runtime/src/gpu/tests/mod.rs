@@ -59,7 +59,16 @@ fn size(name: &str, value: i64) -> Size {
 
 fn kernel(text: &str, sizes: &[Size]) -> Kernel {
     let source = sizes.iter().cloned().map(Fragment::Size).chain([Fragment::Text(format!(" {text}"))]).collect();
-    Kernel { name: "test".into(), source, blocks: 3, threads: 128, cluster: 1, shared_bytes: 0, maps: Vec::new() }
+    Kernel {
+        name: "test".into(),
+        source,
+        blocks: 3,
+        threads: 128,
+        cluster: 1,
+        shared_bytes: 0,
+        maps: Vec::new(),
+        wiring: None,
+    }
 }
 
 fn plan(label: &str, cost: f64, kernels: Vec<Kernel>) -> Plan {

@@ -26,6 +26,7 @@ pub(super) fn evictor(target: &Target) -> (Kernel, Source) {
         cluster: 1,
         shared_bytes: 0,
         maps: Vec::new(),
+        wiring: None,
     };
     let source = Source::new(&kernel, |_| false);
     (kernel, source)
@@ -53,7 +54,14 @@ impl<'a> Stopwatch<'a> {
         // An error in the caller's earlier work must not be blamed on a plan.
         stream.synchronize()?;
         let _turn = lock(&card.timing);
-        let evict = Step::new(card, &evictor(&card.target).0, evict, &[], false, operands)?;
+        let evict = Step::new(
+            card,
+            &evictor(&card.target).0,
+            evict,
+            &[],
+            false,
+            Operands { addresses: &[0; 2], offsets: &[0; 2], floats: &[], scratch: 0 },
+        )?;
         let filler = stream.allocate_briefly((3 * card.l2_bytes).max(32 << 20).next_multiple_of(16))?;
         let _scratch = stream.allocate_briefly(scratch_bytes)?;
         Ok(Self {

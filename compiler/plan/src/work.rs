@@ -1,0 +1,41 @@
+//! Rough counts of the instructions that parts of a body take.
+
+use gk_ir::{Binary, Expr, ExprKind, Type, Unary};
+
+use crate::problem::Problem;
+
+/// The instructions of one turn of a loop that is left as written, beside its arithmetic: its test, and a load or two.
+const TURN: f64 = 8.0;
+
+/// Roughly the instructions of an expression. Index arithmetic mostly folds into constants.
+pub fn of(expr: &Expr) -> f64 {
+    let own = match &expr.kind {
+        _ if expr.ty == Type::Index => 0.0,
+        ExprKind::Binary(_, a, _) if a.ty == Type::Index => 0.25,
+        ExprKind::Binary(Binary::And | Binary::Or, ..) => 0.25,
+        ExprKind::Binary(Binary::Div | Binary::Pow, ..) => 8.0,
+        ExprKind::Unary(Unary::Neg | Unary::Not | Unary::Abs | Unary::IsNan, _) => 0.5,
+        ExprKind::Unary(..) => 8.0,
+        ExprKind::Binary(..) | ExprKind::Select(..) | ExprKind::Cast(_) => 1.0,
+        _ => 0.0,
+    };
+    own + expr.children().into_iter().map(of).sum::<f64>()
+}
+
+/// The instructions of one point of a scope, in the loops and reductions inside it that `counts`.
+pub fn of_loops(problem: &Problem<'_>, outer: usize, counts: impl Fn(usize) -> bool) -> f64 {
+    let inside = problem.scopes.iter().enumerate().filter_map(|(scope, info)| {
+        let depth = info.around.iter().position(|&other| other == outer)?;
+        let nest = || info.around[depth + 1..].iter().copied().chain([scope]);
+        let turns: f64 = nest().map(|scope| problem.points(scope).min(1 << 20) as f64).product();
+        nest().all(&counts).then(|| turns * (TURN + of_scope(problem, scope)))
+    });
+    inside.sum()
+}
+
+/// The instructions of one point of a loop or reduction, in the statements directly in it.
+pub fn of_scope(problem: &Problem<'_>, scope: usize) -> f64 {
+    let Some(stmt) = problem.scopes[scope].stmt else { return 0.0 };
+    let inner = stmt.blocks().into_iter().flatten().filter(|inner| !inner.is_scope());
+    inner.chain([stmt]).flat_map(|stmt| stmt.exprs()).map(of).sum()
+}
