@@ -124,3 +124,14 @@ fn arguments_of_the_wrong_kind_are_named() {
     let prepared = program("max_pool2d").prepare(&[image(), Value::Int(2)]).unwrap();
     assert!(message(prepared.call(&cpu(), &[Some(&zeros(&[1; 4]))])).starts_with("max_pool2d: `input` must be"));
 }
+
+#[test]
+fn a_caller_can_choose_the_order_of_an_outputs_dimensions() {
+    let input = counting(&[2, 3]);
+    let prepare =
+        |order: &[usize]| program("flip").prepare_with_orders(&[(&input).into(), Value::Int(1)], &[order.into()]);
+    let prepared = prepare(&[1, 0]).unwrap();
+    assert_eq!(prepared.outputs().next().unwrap().strides, [1, 2]);
+    assert_eq!(values(&prepared.call(&cpu(), &[Some(&input)]).unwrap()[0]), [2.0, 1.0, 0.0, 5.0, 4.0, 3.0]);
+    assert!(message(prepare(&[1, 1])).contains("an order of its 2 dimensions"));
+}

@@ -61,9 +61,18 @@ impl Program {
     /// Checks a call, sizes its outputs and lists its launches. There is one argument for each parameter, in order;
     /// those left off the end are omitted.
     pub fn prepare(&self, arguments: &[Value]) -> Result<Prepared> {
+        self.prepare_with_orders(arguments, &[])
+    }
+
+    /// As [`prepare`](Self::prepare), with the order of each output's dimensions in memory, outermost first. Outputs
+    /// left off the end have the order that the spec gives them.
+    pub fn prepare_with_orders(&self, arguments: &[Value], orders: &[Vec<usize>]) -> Result<Prepared> {
         let loaded = self.loaded()?;
         let op = &loaded.op;
-        let mut evaluator = Evaluator::new(op);
+        if orders.len() > op.outputs.len() {
+            return Err(Refusal::Count { what: "orders", found: orders.len(), expected: op.outputs.len() }.by(&op.name));
+        }
+        let mut evaluator = Evaluator::new(op, orders);
         evaluator.bind(arguments)?;
         evaluator.run(&op.steps)?;
         let Evaluator { scope, fresh, launches, .. } = evaluator;
@@ -73,6 +82,7 @@ impl Program {
 
 struct Evaluator<'a> {
     op: &'a Op,
+    orders: &'a [Vec<usize>],
     check: Check<'a>,
     scope: Scope,
     types: Vec<DType>,
@@ -81,14 +91,14 @@ struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    fn new(op: &'a Op) -> Self {
+    fn new(op: &'a Op, orders: &'a [Vec<usize>]) -> Self {
         let scope = Scope {
             vars: vec![Scalar::Int(0); op.vars.len()],
             packs: vec![Vec::new(); op.packs.len()],
             tensors: vec![None; op.tensors.len()],
         };
         let types = vec![DType::Bool; op.types.len()];
-        Self { op, check: Check::new(&op.name), scope, types, fresh: Vec::new(), launches: Vec::new() }
+        Self { op, orders, check: Check::new(&op.name), scope, types, fresh: Vec::new(), launches: Vec::new() }
     }
 
     fn evaluate(&self, expr: &Expr) -> Result<Scalar> {
@@ -238,7 +248,18 @@ impl<'a> Evaluator<'a> {
         }
         let dtype = tensor.elem.resolve(&self.types);
         let like = like.and_then(|like| self.scope.tensors[like.0].as_ref());
-        let layout = layout::fresh(&tensor.name, dtype, &shape, like).map_err(|reason| self.check.refuse(reason))?;
+        let layout = match self.op.outputs.iter().zip(self.orders).find(|(output, _)| **output == id) {
+            None => layout::fresh(&tensor.name, dtype, &shape, like),
+            Some((_, order)) if order.len() == shape.len() && (0..shape.len()).all(|dim| order.contains(&dim)) => {
+                layout::dense(&tensor.name, dtype, &shape, order)
+            }
+            Some((_, order)) => Err(Refusal::Argument {
+                argument: tensor.name.clone(),
+                expected: format!("given an order of its {} dimensions", shape.len()),
+                found: format!("given {order:?}"),
+            }),
+        };
+        let layout = layout.map_err(|reason| self.check.refuse(reason))?;
         let fill = element(fill_value(fill.as_ref()), dtype).to_vec();
         self.scope.tensors[id.0] = Some(layout.clone());
         self.fresh.push(Fresh { tensor: id, layout, fill, first_launch: None });
