@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import CALLS, assert_same, each_call
+from calls import CALLS, Call, assert_same, each_call
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -68,6 +68,28 @@ def test_shorthands(name, shapes, options):
     assert_same(ours, theirs, inputs)
     with torch.no_grad():
         assert_close(ours(*inputs), theirs(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "padding"),
+    [
+        ("conv1d", [(0, 2, 0), (3, 2, 1), (3,)], 1),
+        ("conv2d", [(0, 2, 0, 0), (3, 2, 2, 3), (3,)], 2),
+        ("conv_transpose1d", [(0, 2, 0), (2, 3, 3), (3,)], 0),
+        ("conv_transpose1d", [(0, 2, 0), (2, 3, 1)], 0),
+    ],
+)
+def test_only_an_empty_batch_can_have_length_zero(name, shapes, padding, device):
+    call = Call(name, shapes, {"padding": padding})
+    x, *others = call.inputs(device)
+    assert_same(call.ours, call.theirs, [x, *others])
+    with pytest.raises(gk.Error, match="empty"):
+        call.ours(x.new_empty(1, *x.shape[1:]), *others)
+
+
+def test_no_input_channels_give_the_bias():
+    bias = torch.randn(3)
+    assert_close(gk.conv1d(torch.ones(2, 0, 5), torch.ones(3, 0, 2), bias), bias[:, None].expand(2, 3, 4))
 
 
 def test_padding_can_differ_at_the_end():
