@@ -51,3 +51,9 @@ def with_gradients(function, inputs):
 
 def assert_same(ours, theirs, inputs, **tolerances):
     torch.testing.assert_close(with_gradients(ours, inputs), with_gradients(theirs, inputs), **tolerances)
+
+
+def jit_trace(module, args):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no torch.jit.trace")
+    return torch.jit.trace(module, args)

@@ -117,6 +117,20 @@ def test_a_loaded_dot_is_autocast(device):
         assert_close(gk.compile(MATMUL).matmul(a, a.bfloat16()), a @ a)
 
 
+def test_autocast_leaves_accumulator_and_fixed_types_alone(device):
+    affine = gk.compile("""
+        op affine<T: float>(a: T[M, K], b: T[K, N], shift: acc(T)[N], scale: f32[N]) -> c: acc(T)[M, N] {
+            grid block i in M, block j in N {
+                c[i, j] = dot k in K { a[i, k], b[k, j] } * (scale[j] as acc(T)) + shift[j];
+            }
+        }
+    """).affine
+    a, v = torch.randn(4, 4, device=device), torch.randn(4, device=device)
+    expected = affine(a.bfloat16(), a.bfloat16(), v, v)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close([affine(a, a, v, v), affine.op(a, a, v, v)], [expected] * 2, rtol=0, atol=0)
+
+
 def check_on_the_fastest_schedule(function, reference, inputs):
     before = gk.statistics()
     assert_close(function(*inputs), reference(*(x.double() for x in inputs)).half(), rtol=2e-3, atol=2e-3)

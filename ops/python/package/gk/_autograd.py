@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
 
 from ._host import Scope
 from ._native import Error
@@ -59,6 +60,7 @@ class Gradient:
     def __init__(self, op: "Op", library: Mapping[str, "Op"]) -> None:
         self.spec = spec = op.spec
         self.lines = {line["input"]: Line(line, library[line["op"]]) for line in spec.grad_lines}
+        self.relevant = spec.read | self.lines.keys()
         self.upstreams = {i: t["role"]["Upstream"] for i, t in enumerate(spec.tensors) if "Upstream" in t["role"]}
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -89,7 +91,7 @@ class Gradient:
         # As with PyTorch's own ops, `__torch_function__` does not see inside a backward pass.
         with torch._C.DisableTorchFunction():
             for i, (param, wanted) in enumerate(zip(spec.params, ctx.needs_input_grad, strict=True)):
-                if not (wanted and param.tensor in spec.read | self.lines.keys() and will_use(ctx, param.tensor)):
+                if not (wanted and param.tensor in self.relevant and will_use(ctx, param.tensor)):
                     continue
                 if param.tensor not in self.lines:
                     why = ", so a gradient that uses it has no second derivative" if spec.private else ""
@@ -109,13 +111,15 @@ def will_use(ctx: Any, tensor: int) -> bool:
         return True
 
 
-def function_for(op: "Op", library: Mapping[str, "Op"]) -> Any:
-    """The op as a `torch.autograd.Function`."""
-    gradient = Gradient(op, library)
-    members = {
-        "forward": staticmethod(op.forward),
-        "setup_context": staticmethod(gradient.setup_context),
-        "backward": staticmethod(gradient.backward),
-        "generate_vmap_rule": True,
-    }
-    return type(f"Gk{op.spec.name.title().replace('_', '')}", (torch.autograd.Function,), members)
+def functions_for(op: "Op", library: Mapping[str, "Op"]) -> tuple[Any, Any]:
+    """The op as a `torch.autograd.Function`, and the same for one level of `torch.func`."""
+    gradient, name = Gradient(op, library), f"Gk{op.spec.name.title().replace('_', '')}"
+
+    def backward(ctx: Any, *upstream: Tensor | None) -> Any:  # Compiled autograd cannot trace a bound method here.
+        return gradient.backward(ctx, *upstream)
+
+    shared = {"setup_context": staticmethod(gradient.setup_context), "backward": staticmethod(backward)}
+    return (
+        type(name, (torch.autograd.Function,), {"forward": staticmethod(op.forward), **shared}),
+        type(name, (_SingleLevelFunction,), {"forward": staticmethod(op.level_forward), **shared}),
+    )

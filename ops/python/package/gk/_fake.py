@@ -9,13 +9,15 @@ from torch import Tensor
 from ._host import Scope
 from ._native import Error
 from ._spec import Node, Spec, variant
+from ._symbolic import assume_large
 from ._torch import DTYPES
 
 
 def dimension_order(like: Tensor) -> list[int]:
     """Outermost first, as in the runtime: one whose stride says nothing goes where row-major order has it."""
-    clear = [dim for dim in range(like.dim()) if like.shape[dim] > 1 and like.stride(dim) != 0]
-    order = sorted(clear, key=lambda dim: -like.stride()[dim])
+    shape, strides = ([assume_large(x) for x in values] for values in (like.shape, like.stride()))
+    clear = [dim for dim in range(like.dim()) if shape[dim] > 1 and strides[dim] != 0]
+    order = sorted(clear, key=lambda dim: -strides[dim])
     for dim in range(like.dim()):
         if dim not in clear:
             order.insert(next((i for i, other in enumerate(order) if other > dim), len(order)), dim)

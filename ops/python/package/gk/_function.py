@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 
 from ._host import Scope
 from ._op import Op
@@ -90,17 +91,22 @@ def function_of(op: Op, library: Mapping[str, Op]) -> Callable[..., Any]:
                 $result = $shortcut($args)
                 if $result is not None:
                     return $result
+                if $proxy := $find_proxy($args):
+                    return $proxy[0].tracer.create_proxy("call_function", $function, $args, {{}})
             return $general(*$args)
     """)
     used = {
         "compiling": is_dynamo_compiling,
         "shortcut": op.native.shortcut,
         "general": Sugared(op),
-        "twin": twin and Sugared(twin),
+        "twin": twin and function_of(twin, library),
+        "find_proxy": lambda args: [x for x in args if isinstance(x, Proxy)],
     }
     namespace: dict[str, Any] = {prefix + name: value for name, value in used.items()}
     exec(compile(source.replace("$", prefix), f"<gk op {spec.name}>", "exec"), namespace)
     function: Callable[..., Any] = namespace["function"]
+    # `torch.fx.symbolic_trace` records the function whole, since the shorthands need shapes, which it does not have.
+    namespace[prefix + "function"] = function
     function.__name__ = function.__qualname__ = identifier(spec.name, library)
     function.__module__, function.__doc__ = "gk", docstring(spec)
     function.op = op.custom  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ._spec import Node, Param, Spec, scalar_kind, variant
+from ._symbolic import assume_large, depends_on_data, select
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name.lower()) for name in ("Neg", "Abs", "Add", "Sub", "Mul")},
@@ -18,7 +19,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "IsNan": lambda a: a != a,
     "Div": operator.floordiv,
     "Rem": operator.mod,
-    "CeilDiv": lambda a, b: (a + b - 1) // b if b > 0 else -(-a // b),
+    "CeilDiv": lambda a, b: (a + b - 1) // b if assume_large(b) > 0 else -(-a // b),
     "Gcd": lambda a, b: math.gcd(int(a), int(b)),
     "Min": torch.sym_min,
     "Max": torch.sym_max,
@@ -52,16 +53,20 @@ class Scope:
         if tag in ("Int", "Cast"):
             return CONVERSIONS[scalar_kind(expr["ty"])](contents if tag == "Int" else self.evaluate(contents))
         if tag == "Select":
-            return self.evaluate(contents[1] if self.evaluate(contents[0]) else contents[2])
+            condition = self.evaluate(contents[0])
+            if depends_on_data(condition):
+                return select(condition, self.evaluate(contents[1]), self.evaluate(contents[2]))
+            return self.evaluate(contents[1] if condition else contents[2])
         if tag == "Present":
             return self.args[self.spec.position(contents)] is not None
         if tag == "Volume":
             return math.prod(self.pack(contents))
         operation, *operands = contents
-        if operation == "And":
-            return self.evaluate(operands[1]) if self.evaluate(operands[0]) else False
-        if operation == "Or":
-            return True if self.evaluate(operands[0]) else self.evaluate(operands[1])
+        if operation in ("And", "Or"):
+            left = self.evaluate(operands[0])
+            if depends_on_data(left):
+                return (operator.and_ if operation == "And" else operator.or_)(left, self.evaluate(operands[1]))
+            return self.evaluate(operands[1]) if bool(left) == (operation == "And") else bool(left)
         values, kind = map(self.evaluate, operands), scalar_kind(expr["ty"])
         if kind == "float":
             return on_floats(operation, *values)
@@ -81,7 +86,8 @@ class Scope:
             return self.evaluate(param.default[item]) if param.default else 0
         if param.kind == "axes":
             rank = len(self.pack(param.pack))
-            return sum(1 << axis % rank for axis in given) if rank else 0
+            # An axis can be symbolic, and a shift by a symbol cannot be traced.
+            return sum(1 << dim for dim in range(rank) if any(axis % rank == dim for axis in given))
         return given[item] if param.kind in ("tensor", "tuple") else given
 
     def pack(self, pack: int) -> Sequence[Any]:

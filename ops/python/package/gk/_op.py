@@ -5,14 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 
 from . import _native
-from ._autograd import function_for
+from ._autograd import functions_for
 from ._fake import fake_outputs
-from ._spec import Spec
+from ._spec import Node, Spec, variant
 
 AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 SCHEMA_TYPES = {
@@ -31,11 +32,12 @@ class Op:
 
     via: "Op | None"
     function: Any
+    level_function: Any
 
     def __init__(self, native: _native.Op, spec: Spec, name: str, autocast: Collection[str]) -> None:
         """Registers the op as `torch.ops.gk.<name>`. Autocast applies to it on the given types of device."""
         self.native, self.spec, self.autocast = native, spec, autocast
-        self.castable = [p.kind == "tensor" and "Fixed" not in spec.tensors[p.tensor]["elem"] for p in spec.params]
+        self.castable = [p.kind == "tensor" and is_generic(spec.tensors[p.tensor]["elem"]) for p in spec.params]
         REGISTRY.define(name + schema(spec), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
         self.custom = getattr(torch.ops.gk, name).default
         for key in ("CPU", "CUDA"):
@@ -48,15 +50,16 @@ class Op:
     def link(self, library: Mapping[str, "Op"]) -> None:
         """Finds the ops that the gradient names."""
         self.via = library[self.spec.grad_via] if self.spec.grad_via else None
-        self.function = function_for(self, library)
+        self.function, self.level_function = functions_for(self, library)
 
     def __call__(self, *args: Any) -> Any:
-        if is_compiling() or has_torch_function(args) or torch._C._is_tracing():
+        if is_compiling() or has_torch_function(args) or torch._C._are_functorch_transforms_active():
             return self.custom(*args)
+        if torch._C._is_tracing():
+            pairs = zip(self.spec.params, args, strict=True)
+            return self.custom(*(x if param.kind == "tensor" else untraced(x) for param, x in pairs))
         if self.autocast and torch._C._is_any_autocast_enabled():
             args = self._cast(args)
-        if torch._C._are_functorch_transforms_active():
-            return self._track(args, transformed=True)
         return self._differentiate(args)
 
     def forward(self, *args: Any) -> Any:
@@ -66,6 +69,11 @@ class Op:
             return result
         with torch._C._AutoDispatchBelowAutograd():
             return self.custom(*args)
+
+    def level_forward(self, *args: Any) -> Any:
+        """`forward` for one level of `torch.func`. The outer levels need autograd, which a `Function` switches off."""
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            return self.forward(*args)
 
     def _kernel(self, body: Callable[[tuple[Any, ...]], Any]) -> Callable[..., Any]:
         """The dispatcher leaves out trailing arguments that have their defaults."""
@@ -90,15 +98,32 @@ class Op:
     def _differentiate(self, args: tuple[Any, ...]) -> Any:
         # A `Function` refuses a forward-mode tangent, which would otherwise be dropped.
         if (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or has_tangent(args):
-            return self._track(args, transformed=False)
+            return self._track(args)
         return self.forward(*args)
 
-    def _track(self, args: tuple[Any, ...], transformed: bool) -> Any:
+    def _track(self, args: tuple[Any, ...]) -> Any:
         if self.via:
-            outputs, count = self.via._track(args, transformed), len(self.spec.outputs)
+            outputs, count = self.via._track(args), len(self.spec.outputs)
             return outputs if len(self.via.spec.outputs) == count else outputs[0] if count == 1 else outputs[:count]
+        if torch._C._are_functorch_transforms_active():
+            # The call has come through the dispatcher, which takes `torch.func`'s levels one at a time.
+            with enable_single_level_autograd_function():
+                return self.level_function.apply(*args)
         # `Function.apply` is slow, and adds to its base class only what `torch.func` needs.
-        return (self.function if transformed else super(torch.autograd.Function, self.function)).apply(*args)  # type: ignore[union-attr]
+        return super(torch.autograd.Function, self.function).apply(*args)  # type: ignore[misc]
+
+
+def is_generic(elem: Node) -> bool:
+    """Whether a tensor's type narrows with the op's type parameters. A fixed type and `acc(T)` do not."""
+    tag, contents = variant(elem)
+    return tag == "Param" or (tag == "Promote" and all(map(is_generic, contents)))
+
+
+def untraced(value: Any) -> Any:
+    """Under `torch.jit.trace` sizes are tensors. As arguments they must be constants, which it warns of."""
+    if isinstance(value, tuple):
+        return tuple(map(untraced, value))
+    return value.item() if isinstance(value, Tensor) else value
 
 
 def has_tangent(args: Sequence[Any]) -> bool:
