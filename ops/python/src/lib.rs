@@ -7,7 +7,9 @@ mod describe;
 mod error;
 mod intern;
 mod op;
+mod plans;
 mod settings;
+mod threads;
 mod torch;
 
 use pyo3::prelude::*;
@@ -27,7 +29,11 @@ mod _native {
     #[pymodule_export]
     use crate::op::Op;
     #[pymodule_export]
+    use crate::plans::Plans;
+    #[pymodule_export]
     use crate::settings::{add_nvrtc_folder, initialise, set_overrides, set_schedule, set_tuning, statistics};
+    #[pymodule_export]
+    use crate::threads::{call_if_still, thread_positions};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

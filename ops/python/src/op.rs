@@ -30,13 +30,17 @@ pub struct Op {
 }
 
 /// What calls with one key share.
-struct Call {
+pub struct Call {
     prepared: Prepared,
     /// For each output, the arguments that allocate it.
     outputs: Vec<Py<PyTuple>>,
     /// Whether the result may depend on PyTorch's TF32 flags.
     asks_tf32: bool,
+    is_convolution: bool,
 }
+
+/// The shape and strides of a tensor.
+pub type Geometry = (Vec<i64>, Vec<i64>);
 
 #[pymethods]
 impl Op {
@@ -57,6 +61,15 @@ impl Op {
         self.run_if_plain(Torch::get(args.py())?, args, || Ok(false))
     }
 
+    /// Checks a call, and gives the shape, strides and type of each output.
+    fn outputs(&self, args: &Bound<'_, PyTuple>) -> PyResult<Vec<Py<PyTuple>>> {
+        catching(|| {
+            let torch = Torch::get(args.py())?;
+            let call = self.call(args.py(), torch, &Arguments::read(torch, self.ir()?, args)?)?;
+            Ok(call.outputs.iter().map(|layout| layout.clone_ref(args.py())).collect())
+        })
+    }
+
     /// The dispatcher's kernel.
     fn run(&self, args: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
         catching(|| {
@@ -73,7 +86,7 @@ impl Op {
         Ok(Self { has_dot: has_dot(op), is_convolution: is_convolution(op), program, calls: Cache::new(CALLS) })
     }
 
-    fn ir(&self) -> PyResult<&gk_ir::Op> {
+    pub fn ir(&self) -> PyResult<&gk_ir::Op> {
         self.program.op().map_err(exception)
     }
 
@@ -100,37 +113,83 @@ impl Op {
 
     fn call(&self, py: Python<'_>, torch: &'static Torch, arguments: &Arguments) -> PyResult<Arc<Call>> {
         let key = arguments.key();
-        if let Some(call) = self.calls.get(&key) {
-            return Ok(call);
+        match self.calls.get(&key) {
+            Some(call) => Ok(call),
+            None => Ok(self.calls.insert(&key, self.prepare(py, torch, arguments, &[])?)),
         }
+    }
+
+    /// `wanted` may give each output's dimension order, and a geometry to allocate it with. That must be the same
+    /// memory, but can differ in dimensions of size one.
+    pub fn prepare(
+        &self,
+        py: Python<'_>,
+        torch: &'static Torch,
+        arguments: &Arguments,
+        wanted: &[(Vec<usize>, Geometry)],
+    ) -> PyResult<Call> {
         let op = self.ir()?;
         let moved = moved_types(py, op, arguments)?;
-        let prepared = self.program.prepare(&arguments.values).map_err(exception)?;
+        let orders: Vec<_> = wanted.iter().map(|(order, _)| order.clone()).collect();
+        let prepared = self.program.prepare_with_orders(&arguments.values, &orders).map_err(exception)?;
         let mut outputs = Vec::new();
-        for (&tensor, layout) in op.outputs.iter().zip(prepared.outputs()) {
+        for (position, (&tensor, layout)) in op.outputs.iter().zip(prepared.outputs()).enumerate() {
             let element = any_type(op, tensor).and_then(|ty| moved[ty]).unwrap_or(torch.element_of(layout.dtype));
-            let (shape, strides) = (PyTuple::new(py, &layout.shape)?, PyTuple::new(py, &layout.strides)?);
+            let (shape, strides) = wanted.get(position).map_or((&layout.shape, &layout.strides), |(_, (a, b))| (a, b));
+            if !squeezed(shape, strides).eq(squeezed(&layout.shape, &layout.strides)) {
+                return Err(Error::new_err(format!(
+                    "{}: no output has shape {shape:?} and strides {strides:?}",
+                    op.name
+                )));
+            }
+            let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
             outputs.push((shape, strides, &element.object).into_pyobject(py)?.unbind());
         }
         let layouts = prepared.launches().iter().flat_map(|launch| launch.binding.layouts.iter().flatten());
         let asks_tf32 = self.has_dot && layouts.into_iter().any(|layout| layout.dtype == DType::F32);
-        Ok(self.calls.insert(&key, Call { prepared, outputs, asks_tf32 }))
+        Ok(Call { prepared, outputs, asks_tf32, is_convolution: self.is_convolution })
     }
 
     fn launch(&self, py: Python<'_>, torch: &'static Torch, call: &Call, arguments: &Arguments) -> PyResult<Py<PyAny>> {
-        let card = arguments.card;
-        let tf32 = call.asks_tf32 && card.is_some() && torch.allows_tf32(py, self.is_convolution)?;
-        torch.on(py, card, |device| {
-            let outputs = call.outputs.iter().map(|layout| torch.empty(card, layout.bind(py)));
-            let (outputs, addresses): (Vec<_>, Vec<_>) = outputs.collect::<PyResult<_>>()?;
-            // SAFETY: the arguments have the layouts that `call` was prepared for, and the outputs were made to match.
-            unsafe { run(py, torch, &device.with_tf32(tf32), &call.prepared, &arguments.addresses, &addresses)? };
-            Ok(match &outputs[..] {
-                [only] => only.clone().unbind(),
-                all => PyTuple::new(py, all)?.into_any().unbind(),
-            })
-        })
+        // SAFETY: the arguments have the layouts that `call` was prepared for.
+        let launch = |device| unsafe { call.launch(py, torch, device, &arguments.addresses) };
+        Ok(one_or_tuple(py, &torch.on(py, arguments.card, launch)?)?.unbind())
     }
+}
+
+impl Call {
+    /// Allocates the outputs and runs the call. Within [`Torch::on`], which gives the device.
+    ///
+    /// # Safety
+    /// `inputs` must be the addresses of tensors on `device` that have the layouts that the call was prepared for.
+    pub unsafe fn launch<'py>(
+        &self,
+        py: Python<'py>,
+        torch: &Torch,
+        device: Device,
+        inputs: &[usize],
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let card = device.ordinal();
+        let tf32 = self.asks_tf32 && card.is_some() && torch.allows_tf32(py, self.is_convolution)?;
+        let outputs = self.outputs.iter().map(|layout| torch.empty(card, layout.bind(py)));
+        let (outputs, addresses): (Vec<_>, Vec<_>) = outputs.collect::<PyResult<_>>()?;
+        // SAFETY: the caller vouches for the inputs, and the outputs were made to match.
+        unsafe { run(py, torch, &device.with_tf32(tf32), &self.prepared, inputs, &addresses)? };
+        Ok(outputs)
+    }
+}
+
+/// An op's results as PyTorch returns them.
+pub fn one_or_tuple<'py>(py: Python<'py>, results: &[Bound<'py, PyAny>]) -> PyResult<Bound<'py, PyAny>> {
+    Ok(match results {
+        [only] => only.clone(),
+        all => PyTuple::new(py, all)?.into_any(),
+    })
+}
+
+/// The size and stride of each dimension whose size is not one.
+fn squeezed<'a>(shape: &'a [i64], strides: &'a [i64]) -> impl Iterator<Item = (&'a i64, &'a i64)> {
+    shape.iter().zip(strides).filter(|(size, _)| **size != 1)
 }
 
 /// Runs a call without the GIL, and with scratch memory from PyTorch's allocator. Signal handlers run during a long one,

@@ -30,6 +30,10 @@ struct Functions {
     interceptors: Vec<Py<PyAny>>,
     #[pyo3(attribute("DETERMINISTIC"))]
     deterministic: Vec<Py<PyAny>>,
+    #[pyo3(attribute("CPU_BACKENDS"))]
+    cpu_backends: Vec<Py<PyAny>>,
+    #[pyo3(attribute("CUDA_BACKENDS"))]
+    cuda_backends: Vec<Py<PyAny>>,
     forward_ad: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     is_autocast_enabled: Py<PyAny>,
@@ -112,6 +116,14 @@ impl Torch {
         let op = if convolution { intern!(py, "conv") } else { intern!(py, "matmul") };
         let precision = self.functions.fp32_precision.bind(py).call1((intern!(py, "cuda"), op))?;
         Ok(precision.cast::<PyString>()? == "tf32")
+    }
+
+    /// Adds to a key the settings by which PyTorch picks among its own kernels.
+    pub fn push_backends(&self, py: Python<'_>, card: Card, key: &mut Vec<i64>) -> PyResult<()> {
+        for setting in if card.is_some() { &self.functions.cuda_backends } else { &self.functions.cpu_backends } {
+            key.push(setting.bind(py).call0()?.hash()? as i64);
+        }
+        Ok(())
     }
 
     /// Makes a card the current one, and runs `work` on its current stream.

@@ -1,6 +1,7 @@
 """All that the extension module asks of PyTorch. Each call of an op uses these, so they are the cheapest."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,6 +41,17 @@ INTERCEPTORS = (
     torch._C._is_tracing,
 )
 DETERMINISTIC = (torch._C._get_deterministic_algorithms, torch._C._get_cudnn_deterministic)
+
+# These pick PyTorch's own kernel for an op, and with it the strides of its results.
+CPU_BACKENDS: list[Callable[[], Any]] = [
+    torch._C._get_mkldnn_enabled,
+    torch._C._get_nnpack_enabled,
+    torch.get_num_threads,
+    partial(torch.is_autocast_enabled, "cpu"),
+]
+CUDA_BACKENDS = [
+    getattr(torch._C, name) for name in ("_get_cudnn_enabled", "_get_cudnn_depthwise_kernel") if hasattr(torch._C, name)
+]
 
 is_grad_enabled = torch.is_grad_enabled
 is_autocast_enabled = torch._C._is_any_autocast_enabled
