@@ -50,6 +50,23 @@ def main() -> None:
         ours, theirs = (host_us(partial(conv2d, x, w, None, 1, padding), wait) for conv2d in (gk.conv2d, F.conv2d))
         print(f"conv2d, {title}: gk {ours:.1f} us, PyTorch {theirs:.1f} us")
 
+    w.requires_grad_(False)
+    y, matrix = F.conv2d(x, w, None, 1, padding), w[:, :, 0, 0].contiguous()
+    options = (None, [1], [padding], [1], False, [0], 1, [True, True, False])
+    calls: dict[str, Callable[[], Any]] = {
+        "conv2d": partial(F.conv2d, x, w, None, 1, padding),
+        "both its gradients": partial(torch.ops.aten.convolution_backward.default, y, x, w, *options),
+        "max_pool2d": partial(F.max_pool2d, x, 1),
+        "matmul, which is not routed": partial(torch.matmul, matrix, matrix),
+    }
+    before = {title: host_us(call, wait) for title, call in calls.items()}
+    with gk.enable(strict=True):
+        routed = {title: host_us(call, wait) for title, call in calls.items()}
+    for title, call in calls.items():
+        times = f"{before[title]:.1f} us before, {routed[title]:.1f} us under it, {host_us(call, wait):.1f} us after"
+        print(f"gk.enable(), {title}: {times}")
+    print(f"gk.enable(), entering and leaving: {host_us(lambda: gk.enable().disable(), wait):.1f} us")
+
 
 if __name__ == "__main__":
     main()
