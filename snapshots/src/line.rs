@@ -53,7 +53,7 @@ impl Line {
                 line.scalars.push((name.into(), scalar(value)));
             } else {
                 match word {
-                    "grad" | "exact" | "smooth" | "wide" | "checked" => line.flags.push(word.into()),
+                    "grad" | "exact" | "smooth" | "rounds" | "wide" | "checked" => line.flags.push(word.into()),
                     "tf32" => line.preferences.tf32 = true,
                     _ => line.tensors.push(tensor(word, dtype)),
                 }

@@ -6,9 +6,11 @@ use std::path::Path;
 use gk::call::Program;
 use gk_compiler::Shipped;
 
-const FOLDERS: [&str; 3] = ["../ops", "../ops/examples/specs", "tests/emulator/specs"];
+/// Where two ops have one name, the later folder's counts.
+const FOLDERS: [&str; 4] =
+    ["../ops/python/yardstick/fused/specs", "../ops", "../ops/examples/specs", "tests/emulator/specs"];
 
-/// The shipped ops, the examples and the emulator's own, private ones too.
+/// The shipped ops, the benchmark's, the examples and the emulator's own, private ones too.
 pub struct Specs(HashMap<String, Program>);
 
 impl Specs {
@@ -27,6 +29,11 @@ impl Specs {
         let compiled =
             gk_compiler::compile_text("test.gk", text, &Shipped::read()).unwrap_or_else(|why| panic!("{why}"));
         Self(compiled.ops.into_iter().map(|op| (op.op.name.clone(), Program::new(op.op, op.cuda))).collect())
+    }
+
+    /// Every op.
+    pub fn all(&self) -> impl Iterator<Item = &Program> {
+        self.0.values()
     }
 
     /// The op of this name.

@@ -9,6 +9,7 @@
 //! | `simplify` | Inlines index arithmetic, and turns an `if` that only chooses a value into an expression |
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
 //! | `unmask` | Moves a `dot` out of the masks round it |
+//! | `stores` | Turns a store under a condition into a store of a chosen value |
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
@@ -22,6 +23,7 @@ mod phases;
 mod polynomial;
 mod simplify;
 mod slice;
+mod stores;
 mod unmask;
 mod window;
 
@@ -106,6 +108,7 @@ impl Rewriter<'_> {
     fn split(&mut self, mut draft: Draft) {
         self.prune(&mut draft);
         self.unmask(&mut draft);
+        self.unconditional_stores(&mut draft);
         if let Some(pieces) = self.distribute(&draft) {
             return pieces.into_iter().for_each(|piece| self.split(piece));
         }

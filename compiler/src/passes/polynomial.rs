@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gk_ir::integer::gcd;
 use gk_ir::{Binary, Expr, ExprKind, Unary};
 
 /// A product with more terms or factors than this is left unexpanded.
@@ -99,6 +100,17 @@ impl Polynomial {
         let quotient: Self = self.terms().filter_map(divide).collect();
         let rest = self.minus(&quotient.times(divisor));
         (quotient, rest)
+    }
+
+    /// The greatest factor that all terms share, among numbers and the atoms `allowed`, and what it multiplies.
+    pub fn factored(&self, allowed: impl Fn(&Expr) -> bool) -> (Self, Self) {
+        let number = self.0.values().try_fold(0, |all, &coefficient| gcd(all, coefficient)).unwrap_or(1).max(1);
+        let atoms = self.0.keys().take(1).flatten().filter(|atom| allowed(atom));
+        let factors = atoms.map(Self::of).chain([number.into()]);
+        factors.fold((1.into(), self.clone()), |(common, rest): (Self, Self), factor| match rest.divide(&factor) {
+            (quotient, remainder) if remainder.len() == 0 => (common.times(&factor), quotient),
+            _ => (common, rest),
+        })
     }
 
     /// As an expression, with what it adds before what it subtracts, and its constant last.

@@ -28,7 +28,7 @@ impl Rewriter<'_> {
     pub fn take_windows(&mut self, site: &Site, body: &mut Vec<Stmt>) -> Vec<Window> {
         let mut sums = Vec::new();
         self.walk_body(body, &mut |expr| {
-            let sum = if is_sum(expr) { self.linear_part(site, expr) } else { Polynomial::default() };
+            let sum = if is_sum(expr) { self.linear_part(site, expr).1 } else { Polynomial::default() };
             if sum.len() > 1 && sums.len() < MOST_TRIED && !sums.contains(&sum) && !sums.contains(&sum.negated()) {
                 sums.push(sum);
             }
@@ -62,20 +62,21 @@ impl Rewriter<'_> {
             by: &Polynomial,
             expr: &Expr,
         ) -> Option<Expr> {
-            let part = is_sum(expr).then(|| rewriter.linear_part(site, expr))?;
-            let sign = [1, -1].map(Polynomial::from).into_iter().find(|sign| sum.times(sign) == part)?;
-            let rest = Polynomial::of(expr).minus(&part).expr();
+            let (scale, part) = is_sum(expr).then(|| rewriter.linear_part(site, expr))?;
+            let scale = scale.times(&[1, -1].map(Polynomial::from).into_iter().find(|sign| sum.times(sign) == part)?);
+            let rest = Polynomial::of(expr).minus(&sum.times(&scale)).expr();
             let rest = rewriter.rewrite(&rest, &mut |rewriter, inner| rule(rewriter, site, sum, by, inner));
-            Some(Polynomial::of(&rest).plus(&by.times(&sign)).expr())
+            Some(Polynomial::of(&rest).plus(&by.times(&scale)).expr())
         }
         let mut body = body.to_vec();
         self.rewrite_body(&mut body, &mut |rewriter, expr| rule(rewriter, site, sum, by, expr));
         body
     }
 
-    /// The terms that are multiples of a site's coordinates, or functions of its unblocked ones.
-    fn linear_part(&self, site: &Site, expr: &Expr) -> Polynomial {
-        Polynomial::of(expr).filter(|monomial| {
+    /// The terms that are multiples of a site's coordinates, or functions of its unblocked ones, as a scale and a sum.
+    /// With the scale left in, a window would have gaps.
+    fn linear_part(&self, site: &Site, expr: &Expr) -> (Polynomial, Polynomial) {
+        let part = Polynomial::of(expr).filter(|monomial| {
             match monomial.iter().filter(|atom| !self.is_uniform(atom)).collect::<Vec<_>>()[..] {
                 [only] => {
                     as_var(only).is_some_and(|id| site.blocked(id).is_some())
@@ -83,7 +84,8 @@ impl Rewriter<'_> {
                 }
                 _ => false,
             }
-        })
+        });
+        part.factored(|atom| self.is_uniform(atom))
     }
 
     /// Bounds on a function of a site's coordinates that the host can compute.

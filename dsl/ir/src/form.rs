@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GridId, Op, Step};
 
-/// Host steps that can run in place of one grid's launch, and store to the same elements.
+/// Host steps that can run in place of one grid's launch, and leave the same values in its tensors.
 ///
 /// They use only that grid's captures and tensors, and scratch tensors of their own, each of which one grid writes in
 /// full. A `require` among them is a condition under which the form applies.

@@ -210,8 +210,12 @@ impl<'a> Call<'a> {
             }
         }
         self.op().outputs.iter().zip(self.expected.get_or_init(|| self.expect())).try_for_each(|(id, expected)| {
-            let outcome =
-                expected.check(tensors[id.0].as_ref().unwrap(), self.case.line.preferences.tf32, self.only_moves());
+            let outcome = expected.check(
+                tensors[id.0].as_ref().unwrap(),
+                self.accuracy,
+                self.case.line.preferences.tf32,
+                self.only_moves(),
+            );
             outcome.map_err(|why| format!("`{}` {why}", self.op().tensors[id.0].name))
         })
     }

@@ -32,10 +32,7 @@ impl Case {
     }
 
     pub fn accuracy(&self) -> Accuracy {
-        match (self.line.has("exact"), self.line.has("smooth")) {
-            (true, _) => Accuracy::Exact,
-            (_, true) => Accuracy::Smooth,
-            _ => Accuracy::Sum,
-        }
+        let words = [("exact", Accuracy::Exact), ("smooth", Accuracy::Smooth), ("rounds", Accuracy::Rounds)];
+        words.into_iter().find(|(word, _)| self.line.has(word)).map_or(Accuracy::Sum, |(_, accuracy)| accuracy)
     }
 }

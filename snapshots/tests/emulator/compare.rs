@@ -12,6 +12,8 @@ pub enum Accuracy {
     Sum,
     /// Likewise, but the op is not a sum of products, so its greatest result stands for that size.
     Smooth,
+    /// Likewise, but the op also rounds to `T` on the way, which the CPU device's run in f64 does not.
+    Rounds,
 }
 
 pub struct Expected {
@@ -32,12 +34,13 @@ fn precision(dtype: DType) -> (f64, f64) {
 
 impl Expected {
     /// Says how `found` is wrong. With `moved`, even NaNs must keep their bits.
-    pub fn check(&self, found: &Memory, tf32: bool, moved: bool) -> Result<(), String> {
+    pub fn check(&self, found: &Memory, accuracy: Accuracy, tf32: bool, moved: bool) -> Result<(), String> {
         let dtype = found.layout.dtype;
         let (is_number, (epsilon, tiny)) = (dtype.is_float() && !moved, precision(dtype));
         let slack = match dtype {
             DType::F64 => 2f64.powi(-46),
             DType::F32 if tf32 => 2f64.powi(-9),
+            _ if accuracy == Accuracy::Rounds => 2f64.powi(-10),
             _ => 2f64.powi(-18),
         };
         let pairs: Vec<_> = found.offsets().into_iter().zip(self.values.offsets()).collect();

@@ -9,7 +9,7 @@
 //! |---|---|
 //! | `GK_EMULATE` | `all`, or words that a case's name must contain |
 //! | `GK_EMULATE_CASE` | a line to run in place of `cases.txt` |
-//! | `GK_EMULATE_PLAN` | words that a plan's label must contain |
+//! | `GK_EMULATE_PLAN` | words that a plan's label must contain; `sample` for the default choice of plans |
 //!
 //! Plans take turns to have their sizes compiled in or passed, unless `GK_EMULATE_SIZES` is `known`, `passed` or `both`.
 
@@ -92,8 +92,10 @@ fn plans_agree_with_the_cpu_device() {
     calls.retain(|call| admits("GK_EMULATE", &call.name));
 
     let is_wide = ["GK_EMULATE", "GK_EMULATE_CASE", "GK_EMULATE_PLAN"].iter().any(|name| env::var_os(name).is_some());
+    let is_wide = is_wide && !env::var("GK_EMULATE_PLAN").is_ok_and(|words| words == "sample");
     let all = in_parallel(&calls, |call| Trial::all(call, if is_wide { Schedule::ALL } else { &[] }));
-    let all = all.into_iter().flatten().filter(|trial| admits("GK_EMULATE_PLAN", &trial.plan.label)).collect();
+    let all =
+        all.into_iter().flatten().filter(|trial| !is_wide || admits("GK_EMULATE_PLAN", &trial.plan.label)).collect();
     let trials = if is_wide { all } else { sample(all) };
     let runs: Vec<_> =
         trials.iter().flat_map(|trial| sizes_for(trial).iter().map(move |&sizes| (trial, sizes))).collect();

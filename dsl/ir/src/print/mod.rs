@@ -133,6 +133,7 @@ impl<'a> Printer<'a> {
                 self.tunes.push(*var);
             }
         }
+        self.names.enter(self.op, grid);
         let axis = |Axis { coords, blocked, by }: &Axis| {
             let by = by.as_ref().map_or(String::new(), |size| format!(" by {}", self.expr(size)));
             format!("{}{}{by}", if *blocked { "block " } else { "" }, self.range(coords))

@@ -14,6 +14,8 @@ pub struct Names {
     vars: HashMap<VarId, String>,
     /// The name of each tuple parameter, by its first part.
     tuples: HashMap<VarId, String>,
+    /// The host's names.
+    taken: Taken,
 }
 
 /// How often each name has been asked for.
@@ -30,7 +32,7 @@ impl Taken {
 }
 
 impl Names {
-    /// The host's names are unique in the op. Each grid has its own beside them.
+    /// The host's names are unique in the op.
     pub fn new(op: &Op) -> Self {
         let reserved = RESERVED.split_whitespace().chain(DType::ALL.iter().map(|dtype| dtype.name()));
         let mut taken = Taken(reserved.map(|word| (word.to_owned(), 1)).collect());
@@ -60,23 +62,17 @@ impl Names {
         });
         host.extend(grids.iter().flat_map(|grid| &grid.tunes).map(|tune| tune.var));
 
-        let mut names =
-            Self { types, packs, tensors: vec![String::new(); op.tensors.len()], vars: HashMap::new(), tuples };
-        tensors.into_iter().for_each(|id| names.tensors[id] = taken.fresh(&op.tensors[id].name));
-        names.declare(op, &host, &mut taken);
-        for grid in grids {
-            // Two grids of a form can declare one variable, which then keeps its name.
-            let (locals, mut taken) = (locals(grid), taken.clone());
-            taken.0.extend(locals.iter().filter_map(|id| Some((names.vars.get(id)?.clone(), 1))));
-            names.declare(op, &locals, &mut taken);
-        }
-        names
+        let mut names = vec![String::new(); op.tensors.len()];
+        tensors.into_iter().for_each(|id| names[id] = taken.fresh(&op.tensors[id].name));
+        let mut vars = HashMap::new();
+        host.into_iter().for_each(|id| _ = vars.entry(id).or_insert_with(|| taken.fresh(&op.vars[id.0].name)));
+        Self { types, packs, tensors: names, vars, tuples, taken }
     }
 
-    fn declare(&mut self, op: &Op, ids: &[VarId], taken: &mut Taken) {
-        for id in ids {
-            self.vars.entry(*id).or_insert_with(|| taken.fresh(&op.vars[id.0].name));
-        }
+    /// Names a grid's variables. Another grid of its form can have the same ones under other names.
+    pub fn enter(&mut self, op: &Op, grid: &Grid) {
+        let mut taken = self.taken.clone();
+        self.vars.extend(locals(grid).into_iter().map(|id| (id, taken.fresh(&op.vars[id.0].name))));
     }
 
     pub fn var(&self, id: VarId) -> &str {

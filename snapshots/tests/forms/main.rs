@@ -1,0 +1,39 @@
+//! The passes. Each spec in `compiler/tests/passes` has a snapshot of its forms, and a new test is a new file there.
+
+// Clippy does not count a test's helpers as tests.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod random;
+
+use gk_compiler::{CompiledOp, Shipped};
+use gk_snapshots::Specs;
+
+fn compile(text: &str) -> CompiledOp {
+    let compiled = gk_compiler::compile_text("test.gk", text, &Shipped::read());
+    compiled.unwrap_or_else(|why| panic!("{why}\n{text}")).ops.remove(0)
+}
+
+#[test]
+fn passes() {
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path("../../passes");
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    for entry in std::fs::read_dir("../compiler/tests/passes").unwrap() {
+        let spec = entry.unwrap().path();
+        let compiled = gk_compiler::compile_files(&[&spec], &Shipped::read()).unwrap_or_else(|why| panic!("{why}"));
+        let forms: Vec<_> = compiled.ops.iter().map(CompiledOp::forms).collect();
+        settings.bind(|| insta::assert_snapshot!(spec.file_stem().unwrap().to_str().unwrap(), forms.join("\n")));
+    }
+}
+
+#[test]
+fn every_op_and_form_prints_as_a_spec_that_compiles() {
+    for op in Specs::load().all().map(|program| program.op().unwrap()) {
+        assert_eq!(op.verify(), Ok(()), "{}", op.name);
+        for way in op.forms.iter().map(|form| op.with_form(form)).chain([op.clone()]) {
+            let again = compile(&way.to_string()).op;
+            assert_eq!(again.written_grids().len(), way.written_grids().len(), "{way}");
+        }
+    }
+}
