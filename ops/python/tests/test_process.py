@@ -37,6 +37,8 @@ def run(script):
 def test_a_child_can_compile_and_call_whatever_other_threads_were_doing():
     run("""
         def busy(first):
+            torch.arange(1.0)  # PyTorch sets a thread up under a lock of its own, which a fork would leave held
+            started.wait()
             for n in range(first, 10**6, 2):
                 if done.is_set():
                     break
@@ -47,11 +49,12 @@ def test_a_child_can_compile_and_call_whatever_other_threads_were_doing():
             thread.start()
             thread.join()
 
-        done = threading.Event()
+        started, done = threading.Barrier(3), threading.Event()
         threads = [threading.Thread(target=busy, args=(first,)) for first in (2, 3)]
         try:
             for thread in threads:
                 thread.start()
+            started.wait()
             for _ in range(20):
                 in_child(on_a_new_thread)
         finally:
