@@ -80,6 +80,7 @@ def test_each_kind_of_call_left_to_pytorch_warns_once():
         ("flip on the meta device", lambda x: x.to("meta").flip(0)),
         ("max_pool2d of type torch.int64", lambda x: nn.MaxPool2d(2)(x[None].long())),
         ("max_pool2d on the meta device", lambda x: F.max_pool2d(x[None].to("meta").requires_grad_(), 2)),
+        ("max_pool2d of layout torch._mkldnn", lambda x: F.max_pool2d(x[None, None].to_mkldnn(), 2).to_dense()),
         ("conv1d of type torch.int64", lambda x: F.conv1d(x.long(), x[None].long())),
     ],
 )

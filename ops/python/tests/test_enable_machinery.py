@@ -1,6 +1,7 @@
 """Under `gk.enable()`, the rest of PyTorch does what it does without it."""
 
 import contextlib
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
 import gk
@@ -48,6 +49,17 @@ def test_a_checkpoint_does_not_confuse_saved_tensors_of_one_shape():
     with gk.enable(strict=True):
         y = checkpoint(lambda x: F.conv2d(x, w, padding=1), x, use_reentrant=False)
     assert_close(torch.autograd.grad(y.sum(), (x, w)), torch.autograd.grad(F.conv2d(x, w, padding=1).sum(), (x, w)))
+
+
+def test_selective_checkpointing_finds_the_op_that_it_is_to_keep(device):
+    model, x = model_and_input(device)
+    policy = partial(create_selective_checkpoint_contexts, [torch.ops.aten.convolution.default])
+
+    def gradients():
+        y = checkpoint(model, x, use_reentrant=False, context_fn=policy)
+        return torch.autograd.grad(y.square().sum(), list(model.parameters()))
+
+    assert unchanged(gradients) == {"conv2d": 2, "max_pool2d": 2}
 
 
 def test_a_subclass_keeps_its_own_idea_of_an_op():

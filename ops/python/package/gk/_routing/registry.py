@@ -30,7 +30,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Every call passes `BackendSelect` just before its device's kernel, whatever the device and layout.
 BACKENDS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 # An op that PyTorch builds from others is taken apart at these keys, and gets further only in inference mode.
-AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "Meta", "MPS", "XPU")]
+AUTOGRAD_KEYS = [f"Autograd{device}" for device in ("CPU", "CUDA", "Meta", "MPS", "XPU", "Other")]
 # No tensor has this key. A call gets to it only by being sent there.
 SPARE_KEY = "CustomRNGKeyId"
 
