@@ -21,7 +21,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "dot/tile",
     "dot/tma",
     "dot/wgmma",
-    "dot/woven",
+    "dot/interleaved",
     "footprint",
     "packet",
     "point",

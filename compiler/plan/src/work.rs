@@ -1,6 +1,6 @@
 //! Rough counts of the instructions that parts of a body take.
 
-use gk_ir::{Binary, Expr, ExprKind, Type, Unary};
+use gk_ir::{Binary, Expr, ExprKind, Stmt, Type, Unary};
 
 use crate::problem::Problem;
 
@@ -33,9 +33,12 @@ pub fn of_loops(problem: &Problem<'_>, outer: usize, counts: impl Fn(usize) -> b
     inside.sum()
 }
 
-/// The instructions of one point of a loop or reduction, in the statements directly in it.
+/// The instructions of one point of the grid, a loop or a reduction, in the statements directly in it.
 pub fn of_scope(problem: &Problem<'_>, scope: usize) -> f64 {
-    let Some(stmt) = problem.scopes[scope].stmt else { return 0.0 };
-    let inner = stmt.blocks().into_iter().flatten().filter(|inner| !inner.is_scope());
-    inner.chain([stmt]).flat_map(|stmt| stmt.exprs()).map(of).sum()
+    let Some(stmt) = problem.scopes[scope].stmt else { return of_block(&problem.bound.grid.body) };
+    stmt.exprs().into_iter().map(of).sum::<f64>() + stmt.blocks().into_iter().map(|block| of_block(block)).sum::<f64>()
+}
+
+fn of_block(block: &[Stmt]) -> f64 {
+    block.iter().filter(|stmt| !stmt.is_scope()).flat_map(Stmt::exprs).map(of).sum()
 }

@@ -47,7 +47,7 @@ def overrides():
 
 @pytest.mark.parametrize(
     ("schedule", "loaders"),
-    [("wgmma", {"box", "window", "halo", "turned", "gather", "computed"}), ("mma", {"gather", "computed"})],
+    [("wgmma", {"box", "window", "halo", "reg_transpose", "gather", "computed"}), ("mma", {"gather", "computed"})],
 )
 def test_no_loader_truncates(schedule, loaders, overrides):
     capability = torch.cuda.get_device_capability()
@@ -68,7 +68,7 @@ def test_no_loader_truncates(schedule, loaders, overrides):
             )
             # The tensor cores also truncate their sums, which costs about 1e-6 for each thousand terms.
             assert abs(bias) < 2e-5 and 1e-4 < size < 3.3e-4, label
-            for loader in re.findall("[a-z]+", label.split()[3]):
+            for loader in re.findall("[a-z_]+", label.split()[3]):
                 worst[loader] = max(worst.get(loader, (0, 0)), (abs(bias), size))
     print(schedule, {loader: f"bias {bias:.1e}, error {size:.1e}" for loader, (bias, size) in worst.items()})
     assert loaders <= worst.keys()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::digest::Digest;
-use super::family::{History, Kinship, Standing};
+use super::family::{FamilyKeys, History, Standing};
 use super::log::report;
 use super::runnable::{Operands, Runnable};
 use super::statistics::Usage;
@@ -53,7 +53,7 @@ impl Executable {
         let cuda = sources[bound.binding.grid.0];
         // Only fast tuning lets what ran before change what runs now.
         let familiar = match settings.tuning {
-            Tuning::Fast => history.repertoire(&kinship(stream.target(), bound, cuda, settings)),
+            Tuning::Fast => history.recent_plans(&family_keys(stream.target(), bound, cuda, settings)),
             _ => Vec::new(),
         };
         let planner =
@@ -84,20 +84,20 @@ impl Executable {
         if plans.is_empty() {
             return Self { offsets, settled: OnceLock::from(None), unsettled: Mutex::new(None) };
         }
-        let kinship = kinship(stream.target(), bound, cuda, settings);
+        let keys = family_keys(stream.target(), bound, cuda, settings);
         let fragments = plans.iter().flat_map(|plan| &plan.kernels).flat_map(|kernel| &kernel.source);
         let sizes = fragments.filter_map(|fragment| match fragment {
             Fragment::Size(size) => Some(size),
             Fragment::Text(_) => None,
         });
-        let standing = history.observe(&kinship, sizes);
+        let standing = history.observe(&keys, sizes);
         let subject = describe(bound);
         let key = if let Standing::Varying { family, varied, .. } = &standing {
             report!(INFO, "plan", "{subject}: {} plans, passing the sizes {varied:?}", plans.len());
             family.and_value(magnitude)
         } else {
             report!(INFO, "plan", "{subject}: {} plans", plans.len());
-            plans.iter().fold(kinship.member.and_value(&bound.binding), |key, plan| key.and(&plan.label))
+            plans.iter().fold(keys.member.and_value(&bound.binding), |key, plan| key.and(&plan.label))
         };
         for (nth, Plan { label, cost, scratch_bytes, .. }) in plans.iter().enumerate() {
             report!(
@@ -190,9 +190,9 @@ impl fmt::Debug for Executable {
     }
 }
 
-fn kinship(target: &Target, bound: &Bound<'_>, cuda: &str, settings: Settings) -> Kinship {
+fn family_keys(target: &Target, bound: &Bound<'_>, cuda: &str, settings: Settings) -> FamilyKeys {
     let context = (env!("CARGO_PKG_VERSION"), target, settings.preferences, settings.overrides());
-    Kinship::of(bound, Digest::of(cuda).and_value(context))
+    FamilyKeys::of(bound, Digest::of(cuda).and_value(context))
 }
 
 /// A launch as reports name it: `conv2d at conv2d.gk:21 (f16 32x128x28x28, 128x128x3x3, 32x128x28x28)`.

@@ -13,16 +13,16 @@ use crate::grid::{Bound, Layout};
 use crate::plan::Size;
 
 /// How many members of a family compile every size in.
-const FOUNDERS: usize = 2;
+const SPECIALIZED: usize = 2;
 /// The same for a family that could well be the distinct layers of one network.
-const FOUNDERS_IN_DOUBT: usize = 8;
+const SPECIALIZED_IN_DOUBT: usize = 8;
 /// How many families a grid remembers.
 const FAMILIES: usize = 1024;
 /// The kernels that a varying family may load in search of speed, and the new members that earn it one more.
-const CREDIT: usize = 6;
-const MEMBERS_PER_CREDIT: usize = 256;
+const COMPILE_BUDGET: usize = 6;
+const MEMBERS_PER_COMPILE: usize = 256;
 /// How many plans a family remembers having run.
-const REPERTOIRE: usize = 12;
+const RECENT_PLANS: usize = 12;
 
 /// What the launches of one grid have in common. Keep one for each grid of each op, for all cards and settings.
 #[derive(Debug, Default)]
@@ -38,27 +38,27 @@ struct Families {
 /// Launches that differ only in size.
 #[derive(Debug, Default)]
 struct Family {
-    founders: Vec<Digest>,
+    specialized: Vec<Digest>,
     later_members: usize,
     /// The values that each size first had. Plans can disagree about one, such as a count of tiles.
     first_values: BTreeMap<String, BTreeSet<i64>>,
     varied: BTreeSet<String>,
-    credit: Credit,
-    repertoire: Repertoire,
+    budget: CompileBudget,
+    recent_plans: RecentPlans,
     used: u64,
 }
 
 /// How many more kernels a family may load that it could do without.
 #[derive(Clone, Debug)]
-pub(super) struct Credit(Arc<AtomicUsize>);
+pub(super) struct CompileBudget(Arc<AtomicUsize>);
 
-impl Default for Credit {
+impl Default for CompileBudget {
     fn default() -> Self {
-        Self(Arc::new(AtomicUsize::new(CREDIT)))
+        Self(Arc::new(AtomicUsize::new(COMPILE_BUDGET)))
     }
 }
 
-impl Credit {
+impl CompileBudget {
     pub fn left(&self) -> usize {
         self.0.load(Relaxed)
     }
@@ -68,20 +68,20 @@ impl Credit {
     }
 
     fn earn(&self) {
-        self.0.update(Relaxed, Relaxed, |left| CREDIT.min(left + 1));
+        self.0.update(Relaxed, Relaxed, |left| COMPILE_BUDGET.min(left + 1));
     }
 }
 
 /// The labels of the plans that a family's later members have run, the latest last.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Repertoire(Arc<Mutex<Vec<String>>>);
+pub(super) struct RecentPlans(Arc<Mutex<Vec<String>>>);
 
-impl Repertoire {
+impl RecentPlans {
     pub fn add(&self, label: &str) {
         let mut labels = lock(&self.0);
         labels.retain(|known| known != label);
         labels.push(label.into());
-        let excess = labels.len().saturating_sub(REPERTOIRE);
+        let excess = labels.len().saturating_sub(RECENT_PLANS);
         labels.drain(..excess);
     }
 }
@@ -94,7 +94,7 @@ pub(super) enum Standing {
     /// Its sizes are compiled in, but those of its family's next member will not be.
     Second,
     /// Its family's sizes vary.
-    Varying { family: Digest, varied: BTreeSet<String>, credit: Credit, repertoire: Repertoire },
+    Varying { family: Digest, varied: BTreeSet<String>, budget: CompileBudget, recent_plans: RecentPlans },
 }
 
 impl Standing {
@@ -106,14 +106,14 @@ impl Standing {
 }
 
 /// What a launch is, and the families that it belongs to.
-pub(super) struct Kinship {
+pub(super) struct FamilyKeys {
     /// Tells it from every other launch of the grid, alignment aside.
     pub member: Digest,
-    /// Each family's key and number of founders, the surest first.
+    /// Each family's key and how many members it specializes, the surest first.
     families: Vec<(Digest, usize)>,
 }
 
-impl Kinship {
+impl FamilyKeys {
     /// `context` covers whatever else must be equal within a family.
     pub fn of(bound: &Bound<'_>, context: Digest) -> Self {
         let layouts: Vec<_> = bound.views.iter().map(|view| view.as_ref().map(|view| &view.layout)).collect();
@@ -133,7 +133,10 @@ impl Kinship {
             .statements()
             .iter()
             .any(|stmt| matches!(stmt, Stmt::Reduce(_, _, Reduction { term: Term::Dot(..), .. })));
-        Self { member, families: if has_dot { families_of_dot(bound, &layouts, kind) } else { vec![(kind, FOUNDERS)] } }
+        Self {
+            member,
+            families: if has_dot { families_of_dot(bound, &layouts, kind) } else { vec![(kind, SPECIALIZED)] },
+        }
     }
 }
 
@@ -150,11 +153,11 @@ fn families_of_dot(bound: &Bound<'_>, layouts: &[Option<&Layout>], kind: Digest)
         matrices.len() > 1 && matrices.iter().all(|(other, _)| *other == view || first_size(*other) != first_size(view))
     };
     if !matrices.iter().any(|(view, _)| is_weight(*view)) {
-        return vec![(kind, FOUNDERS_IN_DOUBT)];
+        return vec![(kind, SPECIALIZED_IN_DOUBT)];
     }
-    let founders = |view| if is_weight(view) { FOUNDERS } else { FOUNDERS_IN_DOUBT };
-    let mut families: Vec<_> = matrices.iter().map(|matrix| (kind.and_value(matrix), founders(matrix.0))).collect();
-    families.sort_by_key(|(_, founders)| *founders);
+    let specialized = |view| if is_weight(view) { SPECIALIZED } else { SPECIALIZED_IN_DOUBT };
+    let mut families: Vec<_> = matrices.iter().map(|matrix| (kind.and_value(matrix), specialized(matrix.0))).collect();
+    families.sort_by_key(|(_, specialized)| *specialized);
     families
 }
 
@@ -179,17 +182,17 @@ impl History {
     }
 
     /// The labels of the plans that have been run in the varying family that a launch will join, if there is one.
-    pub(super) fn repertoire(&self, kinship: &Kinship) -> Vec<String> {
+    pub(super) fn recent_plans(&self, keys: &FamilyKeys) -> Vec<String> {
         let families = lock(&self.0);
-        let joins = |&(key, founders): &(Digest, usize)| {
+        let joins = |&(key, specialized): &(Digest, usize)| {
             let family = families.by_key.get(&key)?;
-            (family.founders.len() == founders && !family.founders.contains(&kinship.member)).then_some(family)
+            (family.specialized.len() == specialized && !family.specialized.contains(&keys.member)).then_some(family)
         };
-        kinship.families.iter().find_map(joins).map_or(Vec::new(), |family| lock(&family.repertoire.0).clone())
+        keys.families.iter().find_map(joins).map_or(Vec::new(), |family| lock(&family.recent_plans.0).clone())
     }
 
     /// Records a launch, with the sizes in all of its plans.
-    pub(super) fn observe<'a>(&self, kinship: &Kinship, sizes: impl Iterator<Item = &'a Size>) -> Standing {
+    pub(super) fn observe<'a>(&self, keys: &FamilyKeys, sizes: impl Iterator<Item = &'a Size>) -> Standing {
         let mut values = BTreeMap::<&str, BTreeSet<i64>>::new();
         for size in sizes {
             values.entry(&size.name).or_default().insert(size.witness);
@@ -197,10 +200,10 @@ impl History {
         let Families { by_key, clock, .. } = &mut *lock(&self.0);
         *clock += 1;
         let mut standing = Standing::Alone;
-        for &(key, founders) in &kinship.families {
+        for &(key, specialized) in &keys.families {
             let family = by_key.entry(key).or_default();
             family.used = *clock;
-            match (&standing, family.admit(key, kinship.member, founders, &values)) {
+            match (&standing, family.admit(key, keys.member, specialized, &values)) {
                 (Standing::Varying { .. }, _) | (_, Standing::Alone) => {}
                 (_, here) => standing = here,
             }
@@ -219,30 +222,30 @@ impl Family {
         &mut self,
         key: Digest,
         member: Digest,
-        founders: usize,
+        specialized: usize,
         values: &BTreeMap<&str, BTreeSet<i64>>,
     ) -> Standing {
-        if self.founders.len() < founders && !self.founders.contains(&member) {
-            self.founders.push(member);
+        if self.specialized.len() < specialized && !self.specialized.contains(&member) {
+            self.specialized.push(member);
         }
         for (&name, values) in values {
             if !self.first_values.entry(name.to_owned()).or_insert_with(|| values.clone()).is_superset(values) {
                 self.varied.insert(name.to_owned());
             }
         }
-        match self.founders.iter().position(|founder| *founder == member) {
-            Some(1) if founders == FOUNDERS => Standing::Second,
+        match self.specialized.iter().position(|own| *own == member) {
+            Some(1) if specialized == SPECIALIZED => Standing::Second,
             Some(_) => Standing::Alone,
             None => {
                 self.later_members += 1;
-                if self.later_members.is_multiple_of(MEMBERS_PER_CREDIT) {
-                    self.credit.earn();
+                if self.later_members.is_multiple_of(MEMBERS_PER_COMPILE) {
+                    self.budget.earn();
                 }
                 Standing::Varying {
                     family: key,
                     varied: self.varied.clone(),
-                    credit: self.credit.clone(),
-                    repertoire: self.repertoire.clone(),
+                    budget: self.budget.clone(),
+                    recent_plans: self.recent_plans.clone(),
                 }
             }
         }

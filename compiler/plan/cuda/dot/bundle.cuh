@@ -34,16 +34,16 @@ struct Bundle {
   // Those zeros turn another product's infinity into NaN, so a total that is NaN is summed again as the spec wrote it.
   template <class Grid, class Plan>
   static GK_FN void repair(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
-    constexpr int PER_BAND = Plan::Columns::extent / 2, COUNT = Plan::BANDS * PER_BAND;
+    constexpr int PER_M_TILE = Plan::Columns::extent / 2, COUNT = Plan::M_TILES * PER_M_TILE;
     bool spoilt = false;
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) spoilt |= is_nan(totals.at[i / PER_BAND][i % PER_BAND]);
+    for (int i = 0; i < COUNT; i++) spoilt |= is_nan(totals.at[i / PER_M_TILE][i % PER_M_TILE]);
     if (sizeof...(Second) > 0 || !spoilt) return;
 #pragma unroll 1
     for (int i = 0; i < COUNT; i++) {
       Point p = tile.point;
-      Plan::Rows::place(p, group.row + i / PER_BAND * 64 + totals.row(group.thread, i / 2 % 2));
-      Plan::Columns::place(p, totals.column(group.thread, i % PER_BAND / 4) + i % 2);
+      Plan::Rows::place(p, group.row + i / PER_M_TILE * 64 + totals.row(group.thread, i / 2 % 2));
+      Plan::Columns::place(p, totals.column(group.thread, i % PER_M_TILE / 4) + i % 2);
       separate(p);
       Resum<Plan> hook = {};
       Cache<> none;
@@ -51,7 +51,7 @@ struct Bundle {
       // Registers cannot be subscripted by a variable.
 #pragma unroll
       for (int j = 0; j < COUNT; j++) {
-        auto& total = totals.at[j / PER_BAND][j % PER_BAND];
+        auto& total = totals.at[j / PER_M_TILE][j % PER_M_TILE];
         if (j == i && is_nan(total)) total = hook.total;
       }
     }

@@ -55,7 +55,7 @@ struct Panel {
     run(tile, thread, totals, [&](Point& p, u32 i, u32 j) GK_INLINED { return place<Plan>(p, row + i, column + j); });
   }
 
-  // The totals are numbered as in a band: total `i` is in cell `i / LANES`. `locate` places a point of the panel.
+  // The totals are numbered as in an m-tile: total `i` is in cell `i / LANES`. `locate` places a point of the panel.
   template <class Locate>
   GK_FN void run(const Point& tile, u32 thread, const V* totals, const Locate& locate) {
     const auto locate_total = [&](Point& p, int i) GK_INLINED {
@@ -97,11 +97,11 @@ struct Direct : Unstaged {
   template <class Grid, class Plan>
   GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
 #pragma unroll
-    for (int band = 0; band < Plan::BANDS; band++)
+    for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
 #pragma unroll
       for (int column = 0; column < Plan::Columns::extent; column += WIDTH) {
         Panel<Grid, Plan, LANES, Footprints, WIDTH, false> panel;
-        panel.run(tile.point, group.row + 64 * band, column, group.thread, totals.pair(band, column / 8, 0));
+        panel.run(tile.point, group.row + 64 * m_tile, column, group.thread, totals.pair(m_tile, column / 8, 0));
       }
   }
 };

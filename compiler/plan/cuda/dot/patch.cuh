@@ -52,11 +52,11 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
 };
 
 // For 16-bit memory that runs along the patch's one row rather than along the sum. The TMA copies it in squares of 64
-// elements, whose slot X is their place in the patch, and three warps flip the first USED lines' worth of them in
+// elements, whose slot X is their place in the patch, and three warps transpose the first USED lines' worth of them in
 // place.
 template <class T, class Outer, class Steps, class P, int USED, int X, class Copy>
-struct Flipped : Patched<Operand<T, Outer, false>, P> {
-  static constexpr bool FLIPS = true;
+struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
+  static constexpr bool TRANSPOSES_IN_PLACE = true;
 
   static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
 
@@ -76,13 +76,13 @@ struct Flipped : Patched<Operand<T, Outer, false>, P> {
   }
 
   // For the second to fourth warps of a group.
-  static GK_FN void flip(u32 patch, u32 thread) {
+  static GK_FN void transpose(u32 patch, u32 thread) {
 #pragma unroll 1
     for (u32 i = ptx::uniform(thread / 32) - 1; i < Outer::CHUNKS * SQUARES; i += 3) {
       if (LAST == 4 || i % SQUARES + 1 < SQUARES)
-        flip_square<4>(patch + i * SQUARE_BYTES, thread % 32);
+        transpose_square<4>(patch + i * SQUARE_BYTES, thread % 32);
       else
-        flip_square<LAST>(patch + i * SQUARE_BYTES, thread % 32);
+        transpose_square<LAST>(patch + i * SQUARE_BYTES, thread % 32);
     }
   }
 
@@ -92,7 +92,7 @@ struct Flipped : Patched<Operand<T, Outer, false>, P> {
   // Swaps pieces of 16 by 16 across the diagonal, until the first 16 * COUNT lines are right. A read waits long behind
   // the multiplies', so eight are made at once. A piece and its mirror image have the same `i ^ j`, and so one batch.
   template <int COUNT>
-  static GK_FN void flip_square(u32 square, u32 lane) {
+  static GK_FN void transpose_square(u32 square, u32 lane) {
     const u32 first = lane / 8 % 2, second = lane / 16;
     const u32 from = ptx::afresh(square + swizzled(8 * first + lane % 8, 16 * second));
     const u32 to = ptx::afresh(square + swizzled(8 * second + lane % 8, 16 * first));
@@ -117,11 +117,11 @@ struct Flipped : Patched<Operand<T, Outer, false>, P> {
 };
 
 // For other memory that runs along the patch's rows. A thread reads a packet of WIDTH points for
-// each summed element of a 16-byte unit, and turns that block over in its registers, BATCH blocks at a time.
+// each summed element of a 16-byte unit, and transposes that block in its registers, BATCH blocks at a time.
 // The last THREADS of the loading threads do this. The slots X and Y hold a packet's place in the patch.
 template <class T, class Outer, class Steps, class P, int WIDTH, int THREADS, int BATCH, int X, int Y, class Source>
-struct Turned : Patched<Operand<T, Outer, false>, P> {
-  static constexpr int TURNERS = THREADS;
+struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
+  static constexpr int TRANSPOSING_THREADS = THREADS;
 
   GK_FN void start(const Point&, u32) {}
 

@@ -4,7 +4,7 @@
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
-#include "gk/dot/woven.cuh"
+#include "gk/dot/interleaved.cuh"
 
 namespace gk {
 
@@ -16,20 +16,20 @@ struct Mma {
     const u32 lane = group.thread % 32, first = lane / 8 % 2, second = lane / 16;
 #pragma unroll
     for (int slice = 0; slice < Plan::SLICES; slice++) {
-      u32 a[Plan::BANDS][4];
+      u32 a[Plan::M_TILES][4];
 #pragma unroll
-      for (int band = 0; band < Plan::BANDS; band++) {
-        const u32 row = group.row + 64 * band + group.thread / 32 * 16;
-        read<T, typename Plan::Left>(a[band], left, row + 8 * first, 2 * slice + second, lane);
+      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
+        const u32 row = group.row + 64 * m_tile + group.thread / 32 * 16;
+        read<T, typename Plan::Left>(a[m_tile], left, row + 8 * first, 2 * slice + second, lane);
       }
 #pragma unroll
       for (int eighth = 0; eighth < Accumulators<Plan>::COLUMNS / 8; eighth += 2) {
         u32 b[4];
         read<T, typename Plan::Right>(b, right, 8 * (eighth + second), 2 * slice + first, lane);
 #pragma unroll
-        for (int band = 0; band < Plan::BANDS; band++) {
-          ptx::mma<T>(totals.pair(band, eighth, 0), a[band], b[0], b[1]);
-          ptx::mma<T>(totals.pair(band, eighth + 1, 0), a[band], b[2], b[3]);
+        for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
+          ptx::mma<T>(totals.pair(m_tile, eighth, 0), a[m_tile], b[0], b[1]);
+          ptx::mma<T>(totals.pair(m_tile, eighth + 1, 0), a[m_tile], b[2], b[3]);
         }
       }
     }
@@ -51,7 +51,7 @@ struct Mma {
 struct Fma {
   template <class Plan>
   static GK_FN void multiply(Accumulators<Plan>& totals, u32 left, u32 right, const Group& group) {
-    constexpr int WIDTH = 16 / sizeof(typename Plan::T), ROWS = 2 * Plan::BANDS;
+    constexpr int WIDTH = 16 / sizeof(typename Plan::T), ROWS = 2 * Plan::M_TILES;
     using Unit = Packet<typename Plan::T, WIDTH>;
 #pragma unroll 1
     for (u32 summed = 0; summed < 2 * Plan::SLICES * WIDTH; summed += WIDTH) {
@@ -82,7 +82,7 @@ GK_FN void run_pipeline(const Args& args) {
   using Epilogue = typename Plan::Epilogue;
   constexpr int STAGES = Plan::STAGES, STAGE_BYTES = Left::BYTES + Right::BYTES;
   const u32 base = ptx::shared_base(), thread = ptx::thread() % (128 * Plan::GROUPS), index = thread / 128;
-  const Group group{int(index), index * 64 * Plan::BANDS, base + index * Epilogue::STAGING_BYTES, thread % 128};
+  const Group group{int(index), index * 64 * Plan::M_TILES, base + index * Epilogue::STAGING_BYTES, thread % 128};
 
   Tile<Grid, Plan> tile(args, ptx::block());
   Left left;

@@ -15,7 +15,7 @@ struct Partial : Unstaged {
   template <class Grid, class Plan>
   GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
 #pragma unroll
-    for (int i = 0; i < 2 * Plan::BANDS; i++) {
+    for (int i = 0; i < 2 * Plan::M_TILES; i++) {
       const u32 row = group.row + i / 2 * 64 + totals.row(group.thread, i % 2);
       Point p = tile.point;
       if (!Plan::Rows::place(p, row)) continue;

@@ -67,10 +67,12 @@ struct Sink {
 // For a body whose stores are Sinks with one kind of writer. Panels of 64 rows and up to WIDTH columns pass through
 // shared memory, as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the
 // tensors. A group's BYTES hold two panels; or all of them, if there is one store and a footprint is an early `Load`.
-template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, int BYTES, class Load = void>
+// With NARROW the body runs on 16 columns at a time, so that its many loads and results fit in registers.
+template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES,
+          class Load = void>
 struct Staged;
-template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, int BYTES, class Load>
-struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, BYTES, Load> {
+template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, class Load>
+struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTES, Load> {
   using Writer = typename Nth<0, List<Sinks...>>::Writer;
   static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = BYTES;
 
@@ -98,8 +100,8 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, BYTES, Load>
       ptx::wait_for_copies<0>();
       ptx::sync_group(group.index);
     }
-    for_each_panel<Plan>(group, [&](auto columns, int band, u32 row, u32 column, u32 buffer) GK_INLINED {
-      stage<Grid, Plan, columns.value>(tile.point, row, column, buffer, totals.pair(band, column / 8, 0), group);
+    for_each_panel<Plan>(group, [&](auto columns, int m_tile, u32 row, u32 column, u32 buffer) GK_INLINED {
+      stage<Grid, Plan, columns.value>(tile.point, row, column, buffer, totals.pair(m_tile, column / 8, 0), group);
     });
   }
 
@@ -117,19 +119,19 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, BYTES, Load>
     static constexpr int COUNT = TRANSPOSED ? COLUMNS : 64, LENGTH = TRANSPOSED ? 64 : COLUMNS;
   };
 
-  // Gives `body` each panel's columns, band, first row and column, and the buffer that is its own if any is.
+  // Gives `body` each panel's columns, m-tile, first row and column, and the buffer that is its own if any is.
   template <class Plan, class Body>
   static GK_FN void for_each_panel(const Group& group, const Body& body) {
     constexpr int COLUMNS = Plan::Columns::extent, WHOLE = COLUMNS / WIDTH * WIDTH;
     u32 buffer = group.staging;
 #pragma unroll
-    for (int band = 0; band < Plan::BANDS; band++) {
-      const u32 row = group.row + 64 * band;
+    for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
+      const u32 row = group.row + 64 * m_tile;
 #pragma unroll
       for (int column = 0; column < WHOLE; column += WIDTH, buffer += (TRANSPOSED ? WIDTH : 64) * LINE_BYTES)
-        body(Known<WIDTH>(), band, row, column, buffer);
+        body(Known<WIDTH>(), m_tile, row, column, buffer);
       if constexpr (WHOLE < COLUMNS) {
-        body(Known<COLUMNS - WHOLE>(), band, row, WHOLE, buffer);
+        body(Known<COLUMNS - WHOLE>(), m_tile, row, WHOLE, buffer);
         buffer += (TRANSPOSED ? COLUMNS - WHOLE : 64) * LINE_BYTES;
       }
     }
@@ -141,42 +143,58 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, BYTES, Load>
     return TRANSPOSED ? swizzled(left + lane % 8, 2 * top) : swizzled(top + lane % 8, 2 * left);
   }
 
+  // One store's results in a panel, rounded, in pairs.
+  template <class To>
+  struct Rounded {
+    u32 pairs[WIDTH / 16][4];
+
+    template <int COUNT, class Results>
+    GK_FN void take(Results& results, int first) {
+#pragma unroll
+      for (int i = 0; i < COUNT / 4; i++)
+        pairs[first / 16 + i / 4][i % 4] = ptx::round_pair<typename To::T>(
+            results.template result<To::site>(2 * i), results.template result<To::site>(2 * i + 1));
+    }
+  };
+  struct AllRounded : Rounded<Sinks>... {};
+
   template <class Grid, class Plan, int COLUMNS>
   GK_FN void stage(const Point& tile, u32 row, u32 column, u32 buffer, const f32* totals, const Group& group) {
     Point first = tile;
     if (!(Plan::Rows::place(first, row) & Plan::Columns::place(first, column))) return;
-    Panel<Grid, Plan, LANES, Footprints, COLUMNS, true> panel;
-    if constexpr (LOADS) {
+    constexpr int PART = NARROW ? 16 : COLUMNS;
+    AllRounded rounded;
 #pragma unroll
-      for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++) {
-        Packet<typename Load::T, 8> loaded;
-        ptx::load_matrices<TRANSPOSED>(loaded.words, buffer + matrices(group.thread, sixteenth));
+    for (int part = 0; part < COLUMNS; part += PART) {
+      Panel<Grid, Plan, LANES, Footprints, PART, true> panel;
+      if constexpr (LOADS) {
 #pragma unroll
-        for (int i = 0; i < 8; i++)
-          panel.cells[(8 * sixteenth + i) / LANES].cache.template site<Load::site>().values[i % LANES] = loaded.get(i);
+        for (int sixteenth = 0; sixteenth < PART / 16; sixteenth++) {
+          Packet<typename Load::T, 8> loaded;
+          ptx::load_matrices<TRANSPOSED>(loaded.words, buffer + matrices(group.thread, part / 16 + sixteenth));
+#pragma unroll
+          for (int i = 0; i < 8; i++)
+            panel.cells[(8 * sixteenth + i) / LANES].cache.template site<Load::site>().values[i % LANES] =
+                loaded.get(i);
+        }
       }
+      panel.run(tile, row, column + part, group.thread, totals + part / 2);
+      (static_cast<Rounded<Sinks>&>(rounded).template take<PART>(panel, part), ...);
     }
-    panel.run(tile, row, column, group.thread, totals);
-    (drain<Sinks, Plan, COLUMNS>(panel, tile, row, column, buffer, group), ...);
+    (drain<Sinks, Plan, COLUMNS>(rounded, tile, row, column, buffer, group), ...);
   }
 
   // Sends one store's results in a panel to memory.
-  template <class To, class Plan, int COLUMNS, class Results>
-  GK_FN void drain(Results& panel, const Point& tile, u32 row, u32 column, u32 buffer, const Group& group) {
+  template <class To, class Plan, int COLUMNS>
+  GK_FN void drain(Rounded<To>& results, const Point& tile, u32 row, u32 column, u32 buffer, const Group& group) {
     if constexpr (!LOADS) {
       buffer = group.staging + turn;
       turn ^= PANEL_BYTES;
       Writer::before_staging(group.index, group.thread);
     }
 #pragma unroll
-    for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++) {
-      u32 pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; i++)
-        pairs[i] = ptx::round_pair<typename To::T>(panel.template result<To::site>(8 * sixteenth + 2 * i),
-                                                   panel.template result<To::site>(8 * sixteenth + 2 * i + 1));
-      ptx::store_matrices<TRANSPOSED>(buffer + matrices(group.thread, sixteenth), pairs);
-    }
+    for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++)
+      ptx::store_matrices<TRANSPOSED>(buffer + matrices(group.thread, sixteenth), results.pairs[sixteenth]);
     using Shape = Lines<Plan, COLUMNS>;
     To::Writer::template write<typename Shape::Down, typename Shape::Along, Shape::COUNT, Shape::LENGTH>(
         buffer, tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.index, group.thread);

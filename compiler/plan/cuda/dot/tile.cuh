@@ -10,7 +10,7 @@
 //   Bundle              how small products share a tile
 //   Epilogue            what becomes of the totals
 //   UNMASKED            whether masks can be ignored there, since the epilogue drops what they would
-//   GROUPS, BANDS       the warpgroups that multiply, and the bands of 64 rows that each holds
+//   GROUPS, M_TILES       the warpgroups that multiply, and the m-tiles of 64 rows that each holds
 //   STAGES              the steps that shared memory holds
 #pragma once
 #include "gk/probe.cuh"
@@ -99,9 +99,9 @@ struct Operand {
   static constexpr bool COPIES = false, WRITES = false;
 
   // For a loader of patches: their size, how many threads fill them unless the TMA does, and whether threads then
-  // flip them.
-  static constexpr int PATCH_BYTES = 0, TURNERS = 0;
-  static constexpr bool FLIPS = false;
+  // transpose them.
+  static constexpr int PATCH_BYTES = 0, TRANSPOSING_THREADS = 0;
+  static constexpr bool TRANSPOSES_IN_PLACE = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));
@@ -124,21 +124,21 @@ struct Group {
   u32 row, staging, thread;
 };
 
-// A thread's totals. In each band of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.
+// A thread's totals. In each m-tile of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.
 // The columns of each dot follow those of the one before.
 template <class Plan>
 struct Accumulators {
   using V = Acc<typename Plan::T>;
-  static constexpr int BANDS = Plan::BANDS, COLUMNS = Plan::Dots::COUNT * Plan::Columns::extent;
-  V at[BANDS][COLUMNS / 2];
+  static constexpr int M_TILES = Plan::M_TILES, COLUMNS = Plan::Dots::COUNT * Plan::Columns::extent;
+  V at[M_TILES][COLUMNS / 2];
 
   static GK_FN u32 row(u32 thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; }
   static GK_FN u32 column(u32 thread, int eighth) { return 8 * eighth + thread % 4 * 2; }
-  GK_FN V* pair(int band, int eighth, int half) { return &at[band][4 * eighth + 2 * half]; }
+  GK_FN V* pair(int m_tile, int eighth, int half) { return &at[m_tile][4 * eighth + 2 * half]; }
 
   GK_FN void clear() {
 #pragma unroll
-    for (int i = 0; i < BANDS * COLUMNS / 2; i++) at[i / (COLUMNS / 2)][i % (COLUMNS / 2)] = 0;
+    for (int i = 0; i < M_TILES * COLUMNS / 2; i++) at[i / (COLUMNS / 2)][i % (COLUMNS / 2)] = 0;
   }
 };
 

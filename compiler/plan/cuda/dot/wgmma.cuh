@@ -2,7 +2,7 @@
 // warpgroups before them multiply and store.
 //
 // Beside the constants of every dot, a plan has:
-//   TAKE_TURNS    each of two groups has tiles of its own, so that one multiplies while the other stores
+//   PING_PONG    each of two groups has tiles of its own, so that one multiplies while the other stores
 //   PATCHES       the patches that shared memory holds
 //   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
@@ -13,7 +13,7 @@
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
-#include "gk/dot/woven.cuh"
+#include "gk/dot/interleaved.cuh"
 
 namespace gk {
 
@@ -60,8 +60,9 @@ class WgmmaSchedule {
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
-  static constexpr bool TAKE_TURNS = Plan::TAKE_TURNS, FLIPS = Left::FLIPS || Right::FLIPS;
-  static constexpr int TURNERS = Left::TURNERS + Right::TURNERS;
+  static constexpr bool PING_PONG = Plan::PING_PONG,
+                        TRANSPOSES_IN_PLACE = Left::TRANSPOSES_IN_PLACE || Right::TRANSPOSES_IN_PLACE;
+  static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.
   static constexpr bool ROUNDS = same<typename Plan::T, f32> && (COPIES || WRITES);
@@ -71,10 +72,10 @@ class WgmmaSchedule {
   const Args& args;
   Ring<Plan::STAGES, STAGE_BYTES> stages;
   Ring<Plan::PATCHES, PATCH_BYTES> patches;
-  u32 staying, staging, turns;
+  u32 staying, staging, order_barriers;
 
-  // The barrier for a patch that is ready to be flipped.
-  GK_FN u32 landed(u32 slot) const { return turns + 16 + 8 * slot; }
+  // The barrier for a patch that is ready to be transposed.
+  GK_FN u32 landed(u32 slot) const { return order_barriers + 16 + 8 * slot; }
 
   // Where a step of each operand lies.
   GK_FN u32 left_at(Index step) const { return Plan::LEFT_STAYS ? staying + step * Left::BYTES : stages.buffer(); }
@@ -105,8 +106,9 @@ class WgmmaSchedule {
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
-    const bool fills_stages = leads || COPIES || WRITES, fills_patches = TURNERS == 128 || leads == (TURNERS == 0);
-    if (!fills_stages && !fills_patches && !FLIPS) return;
+    const bool fills_stages = leads || COPIES || WRITES,
+               fills_patches = TRANSPOSING_THREADS == 128 || leads == (TRANSPOSING_THREADS == 0);
+    if (!fills_stages && !fills_patches && !TRANSPOSES_IN_PLACE) return;
     Left left;
     Right right;
     Backlog backlog{stages, staying};
@@ -120,15 +122,15 @@ class WgmmaSchedule {
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
         if constexpr (PATCH_BYTES > 0) {
           if (Windowed::Shape::starts(tile.step)) {
-            const u32 patch = patches.buffer(), barrier = FLIPS ? landed(patches.slot) : patches.filled();
+            const u32 patch = patches.buffer(), barrier = TRANSPOSES_IN_PLACE ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
               // The patch's place may not come free before those steps are multiplied.
               if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();
               windowed(left, right).load_patch(patch, barrier, tile.point, tile.step, thread);
-            } else if constexpr (FLIPS) {
+            } else if constexpr (TRANSPOSES_IN_PLACE) {
               ptx::barrier_wait(barrier, patches.lap);
-              Windowed::flip(patch, thread);
+              Windowed::transpose(patch, thread);
               ptx::fence_async();
               ptx::barrier_arrive(patches.filled());
             }
@@ -189,9 +191,9 @@ class WgmmaSchedule {
 
   static GK_FN void pin(Accumulators<Plan>& totals) {
 #pragma unroll
-    for (int band = 0; band < Plan::BANDS; band++)
+    for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
 #pragma unroll
-      for (int i = 0; i < Accumulators<Plan>::COLUMNS / 2; i++) ptx::pin(totals.at[band][i]);
+      for (int i = 0; i < Accumulators<Plan>::COLUMNS / 2; i++) ptx::pin(totals.at[m_tile][i]);
   }
 
   GK_FN void multiply(Work& tile, Accumulators<Plan>& totals, const Group& group) {
@@ -209,18 +211,18 @@ class WgmmaSchedule {
         if (Windowed::Shape::starts(tile.step)) patches.wait_until_filled();
       stages.wait_until_filled();
       if constexpr (COPIES && !ROUNDS) ptx::fence_async();
-      u64 a[Plan::BANDS];
+      u64 a[Plan::M_TILES];
 #pragma unroll
-      for (int band = 0; band < Plan::BANDS; band++)
-        a[band] = describe<Left>(tile, left_at(step), group.row + 64 * band);
+      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
+        a[m_tile] = describe<Left>(tile, left_at(step), group.row + 64 * m_tile);
       const u64 b = describe<Right>(tile, right_at(step), 0);
       ptx::wgmma_begin();
 #pragma unroll
       for (int slice = 0; slice < Plan::SLICES; slice++)
 #pragma unroll
-        for (int band = 0; band < Plan::BANDS; band++)
+        for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
           ptx::wgmma<typename Plan::T, Accumulators<Plan>::COLUMNS, Left::TRANSPOSED, Right::TRANSPOSED>(
-              totals.at[band], a[band] + slice * SLICE<Left>, b + slice * SLICE<Right>);
+              totals.at[m_tile], a[m_tile] + slice * SLICE<Left>, b + slice * SLICE<Right>);
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();
       release();
@@ -237,7 +239,7 @@ class WgmmaSchedule {
         }
       }
     }
-    if (TAKE_TURNS && signals) ptx::barrier_arrive(turns + 8 * (group.index ^ 1));
+    if (PING_PONG && signals) ptx::barrier_arrive(order_barriers + 8 * (group.index ^ 1));
     ptx::wgmma_wait<0>();
     pin(totals);
     release();
@@ -251,19 +253,19 @@ class WgmmaSchedule {
   }
 
   GK_FN void compute(u32 index, u32 thread) {
-    const u32 row = TAKE_TURNS ? 0 : index * 64 * Plan::BANDS;
+    const u32 row = PING_PONG ? 0 : index * 64 * Plan::M_TILES;
     const Group group{int(index), row, staging + index * Epilogue::STAGING_BYTES, thread};
-    const Index apart = ptx::blocks(), first = ptx::block() + (TAKE_TURNS ? index * apart : 0);
+    const Index apart = ptx::blocks(), first = ptx::block() + (PING_PONG ? index * apart : 0);
     Epilogue epilogue;
     u32 turn = index ^ 1;
-    for (Index at = first; at < Work::count(args); at += TAKE_TURNS ? 2 * apart : apart, turn ^= 1) {
+    for (Index at = first; at < Work::count(args); at += PING_PONG ? 2 * apart : apart, turn ^= 1) {
       Work tile(args, at);
       epilogue.template start<Plan>(tile.point, group);
       Accumulators<Plan> totals;
       totals.clear();
-      if constexpr (TAKE_TURNS) {
+      if constexpr (PING_PONG) {
         if (at >= apart) skip(at - apart);
-        ptx::barrier_wait(turns + 8 * index, turn);
+        ptx::barrier_wait(order_barriers + 8 * index, turn);
       }
       multiply(tile, totals, group);
       Plan::Bundle::repair(tile, totals, group);
@@ -281,18 +283,18 @@ class WgmmaSchedule {
     staging = staying + STAYING_BYTES;
     stages.barriers = staging + GROUPS * Epilogue::STAGING_BYTES;
     patches.barriers = stages.barriers + stages.BARRIER_BYTES;
-    turns = patches.barriers + patches.BARRIER_BYTES;
+    order_barriers = patches.barriers + patches.BARRIER_BYTES;
   }
 
   GK_FN void run() {
     const u32 group = ptx::uniform(ptx::thread() / 128), thread = ptx::thread() % 128;
     if (ptx::thread() == 0) {
-      constexpr int WARPS = TAKE_TURNS ? 4 : 4 * GROUPS;
+      constexpr int WARPS = PING_PONG ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
-      patches.init(FLIPS ? 96 : max(TURNERS, 1), WARPS);
-      for (int i = 0; i < FLIPS * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
-      ptx::barrier_init(turns, 4);
-      ptx::barrier_init(turns + 8, 4);
+      patches.init(TRANSPOSES_IN_PLACE ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
+      for (int i = 0; i < TRANSPOSES_IN_PLACE * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
+      ptx::barrier_init(order_barriers, 4);
+      ptx::barrier_init(order_barriers + 8, 4);
       ptx::fence_async();
     } else if (ptx::thread() == 32) {
       Left::prepare(args);

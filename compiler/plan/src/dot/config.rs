@@ -2,11 +2,11 @@
 
 use super::arrangement::{Arranged, Arrangement};
 use super::bundle::Bundle;
-use super::crew::Crew;
 use super::loader::Loader;
-use super::output::Exit;
-use super::patch::Turning;
+use super::output::Epilogue;
+use super::patch::TransposeWork;
 use super::side::{Side, Sides};
+use super::warpgroups::WarpgroupLayout;
 use crate::problem::{NARROW, Problem};
 use crate::{Schedule, cdiv, product, round_up};
 
@@ -26,13 +26,16 @@ const LEAN_BYTES: i64 = 64 << 10;
 /// The registers that a multiplying thread needs beside its totals.
 const SPARE_REGISTERS: i64 = 32;
 
+/// The most instructions in a thread's epilogue, unless its tile is as small as is of use.
+const MOST_EPILOGUE_WORK: f64 = 2800.0;
+
 #[derive(Clone, Copy)]
 pub struct Config<'a> {
     pub sides: &'a Sides<'a>,
     pub rows: &'a Side,
     pub columns: &'a Side,
-    pub crew: Crew,
-    pub exit: Exit,
+    pub warpgroups: WarpgroupLayout,
+    pub epilogue: Epilogue,
     pub splits: i64,
     /// How many times over the splits fill the card; 0 for no split.
     waves: i64,
@@ -47,17 +50,20 @@ pub struct Config<'a> {
 impl<'a> Config<'a> {
     /// Every configuration that the card can hold.
     pub fn all(sides: &'a Sides<'a>) -> impl Iterator<Item = Self> {
-        Crew::all(sides.arrangement.schedule).iter().flat_map(move |&crew| {
-            let rows = sides.rows.iter().filter(move |rows| rows.extent == crew.rows());
+        WarpgroupLayout::all(sides.arrangement.schedule).iter().flat_map(move |&warpgroups| {
+            let rows = sides.rows.iter().filter(move |rows| rows.extent == warpgroups.rows());
             let tiles = rows.flat_map(|rows| sides.columns.iter().map(move |columns| (rows, columns)));
             tiles.flat_map(move |(rows, columns)| {
-                let exit = sides.output.as_ref().map_or(Exit::Direct, |output| output.exit([rows, columns], crew));
+                let epilogue = sides
+                    .output
+                    .as_ref()
+                    .map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups));
                 let plain = Self {
                     sides,
                     rows,
                     columns,
-                    crew,
-                    exit,
+                    warpgroups,
+                    epilogue,
                     splits: 1,
                     waves: 0,
                     stages: 0,
@@ -80,11 +86,11 @@ impl<'a> Config<'a> {
         if waves > 0 {
             let (places, steps) = (self.places(), self.sides.steps.1);
             let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
-            (self.splits, self.waves, self.exit) = (cdiv(steps, cdiv(steps, splits)), waves, Exit::Split);
+            (self.splits, self.waves, self.epilogue) = (cdiv(steps, cdiv(steps, splits)), waves, Epilogue::Split);
             let is_whole = self.patch_bytes() > 0
                 || product.scopes.len() > 1
                 || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
-            if self.splits == 1 || is_whole || self.crew.turns && waves == 1 {
+            if self.splits == 1 || is_whole || self.warpgroups.is_ping_pong() && waves == 1 {
                 return None;
             }
         }
@@ -96,19 +102,20 @@ impl<'a> Config<'a> {
     fn needs_l1(&self) -> bool {
         let widest = self.sides.arrangement.product.depth() / 8;
         let needs = |side: &Side| {
-            matches!(side.loader, Loader::Turned(..)) || matches!(side.loader, Loader::Gather(width) if width < widest)
+            matches!(side.loader, Loader::RegisterTransposed(..))
+                || matches!(side.loader, Loader::Gather(width) if width < widest)
         };
         self.is_wgmma() && (needs(self.rows) || needs(self.columns))
     }
 
     /// Gives the rings as much shared memory as is of use.
     fn fit(mut self) -> Option<Self> {
-        if self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || !self.has_registers() {
+        if self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || !self.has_registers() || self.is_bulky() {
             return None;
         }
         let (target, wgmma) = (self.problem().target, self.is_wgmma());
         let all = i64::from(target.shared_per_multiprocessor) - if self.lean { LEAN_BYTES } else { 0 };
-        let share = (all / self.crew.resident - RESERVED_BYTES).min(target.shared_per_block.into());
+        let share = (all / self.warpgroups.resident - RESERVED_BYTES).min(target.shared_per_block.into());
         let room = share - if wgmma { self.staging_bytes() + BARRIER_BYTES } else { 0 };
         self.stays = self.could_stay();
         // A large operand is worth its room only if it is used many times.
@@ -133,13 +140,19 @@ impl<'a> Config<'a> {
         self.patches == 2 && self.sides.arrangement.taps() <= 4
     }
 
-    /// How a side's patches are turned, if they are.
-    pub fn turning(&self, side: &Side) -> Option<Turning> {
-        let Loader::Turned(_, turn) = &side.loader else { return None };
+    /// How a side's patches are transposed in registers, if they are.
+    pub fn transpose_work(&self, side: &Side) -> Option<TransposeWork> {
+        let Loader::RegisterTransposed(_, transpose) = &side.loader else { return None };
         // While a warp waits for its part of a patch, it could not ask the TMA for the other operand.
         let threads = if self.rows.loader.copy().or(self.columns.loader.copy()).is_some() { 96 } else { 128 };
-        let has_room = self.crew.groups <= 2 && self.crew.resident == 1 && self.total_registers() <= 128;
-        Some(turn.shared(side.patch_lines(), threads, if has_room { 96 } else { 64 }))
+        let has_room = self.warpgroups.groups <= 2 && self.warpgroups.resident == 1 && self.total_registers() <= 128;
+        Some(transpose.shared(side.patch_lines(), threads, if has_room { 96 } else { 64 }))
+    }
+
+    /// Whether its epilogue, which is unrolled, would keep the assembler busy for seconds.
+    fn is_bulky(&self) -> bool {
+        let results = self.warpgroups.m_tiles * self.columns.extent / 2;
+        results > 32 && results as f64 * self.sides.arrangement.product.result_work > MOST_EPILOGUE_WORK
     }
 
     fn has_registers(&self) -> bool {
@@ -161,12 +174,13 @@ impl<'a> Config<'a> {
     }
 
     fn total_registers(&self) -> i64 {
-        self.crew.bands * self.columns.width() / 2 * self.sides.arrangement.product.dtype.acc().size() as i64 / 4
+        self.warpgroups.m_tiles * self.columns.width() / 2 * self.sides.arrangement.product.dtype.acc().size() as i64
+            / 4
     }
 
     fn loader_registers(&self) -> i64 {
-        let of = |side: &Side, which: usize| match self.turning(side) {
-            Some(turning) => turning.registers,
+        let of = |side: &Side, which: usize| match self.transpose_work(side) {
+            Some(transpose_work) => transpose_work.registers,
             None => side.registers(self.sides.arrangement, which, self.loading_threads()),
         };
         of(self.rows, 0) + of(self.columns, 1)
@@ -174,9 +188,9 @@ impl<'a> Config<'a> {
 
     /// The registers that each thread can have. A multiprocessor's four quarters each hold whole warps.
     fn even_registers(&self) -> i64 {
-        let loading_warps = if self.gathers() || self.flips() { 4 } else { 1 };
-        let warps = 4 * self.crew.groups + if self.is_wgmma() { loading_warps } else { 0 };
-        (512 / cdiv(warps * self.crew.resident, 4) / 8 * 8).min(255)
+        let loading_warps = if self.gathers() || self.transposes_in_place() { 4 } else { 1 };
+        let warps = 4 * self.warpgroups.groups + if self.is_wgmma() { loading_warps } else { 0 };
+        (512 / cdiv(warps * self.warpgroups.resident, 4) / 8 * 8).min(255)
     }
 
     /// The registers of a loading and of a multiplying thread, if the second needs more than an even share.
@@ -184,13 +198,13 @@ impl<'a> Config<'a> {
         let tight = self.total_registers() + 2 * SPARE_REGISTERS > self.even_registers();
         let loader = if self.gathers() {
             round_up(self.loader_registers() + 40, 8).max(72)
-        } else if self.flips() {
+        } else if self.transposes_in_place() {
             56
         } else {
             40
         };
-        let group = (self.even_registers() * (self.crew.groups + 1) - loader) / self.crew.groups / 8 * 8;
-        (self.is_wgmma() && self.crew.resident == 1 && tight && group > self.even_registers())
+        let group = (self.even_registers() * (self.warpgroups.groups + 1) - loader) / self.warpgroups.groups / 8 * 8;
+        (self.is_wgmma() && self.warpgroups.resident == 1 && tight && group > self.even_registers())
             .then_some((loader, group))
     }
 
@@ -203,17 +217,18 @@ impl<'a> Config<'a> {
         self.rows.loader.copy().is_none() || self.columns.loader.copy().is_none()
     }
 
-    fn flips(&self) -> bool {
-        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::Flipped(..)))
+    fn transposes_in_place(&self) -> bool {
+        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::TmaTransposed(..)))
     }
 
     pub fn loading_threads(&self) -> i64 {
-        if self.is_wgmma() { 128 } else { 128 * self.crew.groups }
+        if self.is_wgmma() { 128 } else { 128 * self.warpgroups.groups }
     }
 
     pub fn threads(&self) -> i64 {
-        let loaders = if self.gathers() || self.flips() || self.shared_registers().is_some() { 128 } else { 32 };
-        128 * self.crew.groups + if self.is_wgmma() { loaders } else { 0 }
+        let loaders =
+            if self.gathers() || self.transposes_in_place() || self.shared_registers().is_some() { 128 } else { 32 };
+        128 * self.warpgroups.groups + if self.is_wgmma() { loaders } else { 0 }
     }
 
     /// The tiles of results.
@@ -242,7 +257,7 @@ impl<'a> Config<'a> {
     }
 
     fn staging_bytes(&self) -> i64 {
-        self.crew.groups * self.exit.staging_bytes()
+        self.warpgroups.groups * self.epilogue.staging_bytes()
     }
 
     pub fn shared_bytes(&self) -> i64 {
@@ -282,12 +297,12 @@ impl<'a> Config<'a> {
     }
 
     pub fn label(&self) -> String {
-        let Crew { groups, turns, resident, .. } = self.crew;
-        let crew = format!("{groups}{}x{resident}", if turns { "t" } else { "g" });
+        let WarpgroupLayout { groups, resident, .. } = self.warpgroups;
+        let warpgroups = format!("{groups}{}x{resident}", if self.warpgroups.is_ping_pong() { "p" } else { "c" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
-        let end = format!("{}{}{waves}", if self.lean { "lean " } else { "" }, self.exit.name());
+        let end = format!("{}{}{waves}", if self.lean { "lean " } else { "" }, self.epilogue.name());
         let schedule = self.sides.arrangement.schedule.name();
-        format!("{schedule} {}x{} {crew} {} {end}", self.rows.extent, self.columns.extent, self.family())
+        format!("{schedule} {}x{} {warpgroups} {} {end}", self.rows.extent, self.columns.extent, self.family())
     }
 
     /// How far two configurations agree in the ways that matter most, for [`crate::variety::varied`].
@@ -296,7 +311,7 @@ impl<'a> Config<'a> {
         let same = [
             std::ptr::eq(self.sides, other.sides),
             loader(self) == loader(other),
-            self.crew == other.crew,
+            self.warpgroups == other.warpgroups,
             self.splits > 1 && other.splits > 1,
         ];
         0.012 * same.into_iter().map(f64::from).sum::<f64>()

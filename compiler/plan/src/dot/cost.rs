@@ -8,7 +8,7 @@ use gk_ir::DType;
 use super::arrangement::Arranged;
 use super::config::{Config, LINE_BYTES};
 use super::loader::Loader;
-use super::output::Exit;
+use super::output::Epilogue;
 use super::side::Side;
 use super::traffic::Traffic;
 use crate::problem::size_penalty;
@@ -54,14 +54,14 @@ pub fn estimate(config: &Config<'_>) -> f64 {
 
 /// The cycles of the multiprocessor that has the most tiles.
 fn cycles(config: &Config<'_>) -> f64 {
-    let (sides, crew) = (config.sides, config.crew);
+    let (sides, warpgroups) = (config.sides, config.warpgroups);
     let multiprocessors = i64::from(config.problem().target.multiprocessors);
     let work = config.tiles().saturating_mul(config.splits);
     let tiles = cdiv(work, multiprocessors) as f64;
     let busy = (work as f64 / (tiles * multiprocessors as f64)).min(1.0);
     // How many blocks, and how many tiles, a multiprocessor works on at once.
-    let blocks = tiles.min(crew.resident as f64);
-    let together = tiles.min(blocks * if crew.turns { 2.0 } else { 1.0 });
+    let blocks = tiles.min(warpgroups.resident as f64);
+    let together = tiles.min(blocks * if warpgroups.is_ping_pong() { 2.0 } else { 1.0 });
 
     let mut loads =
         [0, 1].map(|side| load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]));
@@ -90,30 +90,33 @@ fn busiest(cycles: &[f64]) -> f64 {
 /// The cycles in which one step is multiplied.
 fn multiply(config: &Config<'_>, together: f64) -> f64 {
     let (rows, columns) = (config.rows.extent as f64, config.columns.width() as f64);
-    let (arrangement, bands) = (config.sides.arrangement, config.crew.bands as f64);
+    let (arrangement, m_tiles) = (config.sides.arrangement, config.warpgroups.m_tiles as f64);
     let filled = arrangement.slices() as f64 / 4.0;
-    let alone = config.crew.groups as f64 * together < 2.0;
+    let alone = config.warpgroups.groups as f64 * together < 2.0;
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
         Schedule::Wgmma => {
-            // A patch that is flipped or turned passes through the same memory again.
+            // A patch that is transposed passes through the same memory again.
             let again = |side: &Side| match &side.loader {
-                Loader::Flipped(patch, flip) => 2.5 * (side.patch_lines() / patch.lines() * flip.used) as f64,
-                Loader::Turned(..) => 8.0 * side.patch_lines() as f64,
+                Loader::TmaTransposed(patch, transpose) => {
+                    2.5 * (side.patch_lines() / patch.lines() * transpose.used) as f64
+                }
+                Loader::RegisterTransposed(..) => 8.0 * side.patch_lines() as f64,
                 _ => 0.0,
             };
-            let turned = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
-            let reads = rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + turned;
+            let transposed = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
+            let reads =
+                rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + transposed;
             busiest(&[rows * columns / 32.0 * filled, reads, 245.0])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {
-            let reads = rows / 16.0 * (16.0 + columns / bands) * filled + config.stage_bytes() as f64 / 128.0;
+            let reads = rows / 16.0 * (16.0 + columns / m_tiles) * filled + config.stage_bytes() as f64 / 128.0;
             overlapped(&[rows * columns / 21.0 * filled, reads]) * if alone { 1.4 } else { 1.0 }
         }
         _ => {
             let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 140.0 };
-            let reads = 1.0 + 0.8 / bands + 6.0 / columns;
+            let reads = 1.0 + 0.8 / m_tiles + 6.0 / columns;
             rows * columns * arrangement.product.depth() as f64 * filled / rate * reads * if alone { 1.3 } else { 1.0 }
         }
     }
@@ -133,11 +136,13 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let used = config.sides.arrangement.used_depth() as f64;
     match &side.loader {
         Loader::Halo(..) => (patch, 10.0),
-        Loader::Flipped(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
+        Loader::TmaTransposed(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
         Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
         Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
-        Loader::Turned(..) => {
-            let bursts = config.turning(side).map_or(0, |turning| cdiv(turning.blocks, turning.batch));
+        Loader::RegisterTransposed(..) => {
+            let bursts = config
+                .transpose_work(side)
+                .map_or(0, |transpose_work| cdiv(transpose_work.blocks, transpose_work.batch));
             (patch, 1380.0 * bursts as f64 / taps + patch * if config.lean { 0.055 } else { 0.1 })
         }
         Loader::Gather(_) => {
@@ -151,25 +156,27 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
 
 /// The traffic of the main kernel's stores, where their shape can make them slow.
 fn stores(config: &Config<'_>) -> Traffic {
-    match config.exit {
-        Exit::Direct => config.sides.output.as_ref().map_or(SCATTERED, |output| output.direct),
-        Exit::Staged { traffic, .. } => traffic,
-        Exit::Woven(_) | Exit::Split => Traffic::default(),
+    match config.epilogue {
+        Epilogue::Direct => config.sides.output.as_ref().map_or(SCATTERED, |output| output.direct),
+        Epilogue::Staged { traffic, .. } => traffic,
+        Epilogue::Interleaved(_) | Epilogue::Split => Traffic::default(),
     }
 }
 
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
-    let own = match config.exit {
-        Exit::Direct => 10.0,
-        Exit::Split => 4.5,
-        Exit::Staged { .. } => 1.2,
-        Exit::Woven(weave) => 6.0 + 1500.0 / weave.strand_bytes() as f64,
+    let own = match config.epilogue {
+        Epilogue::Direct => 10.0,
+        Epilogue::Split => 4.5,
+        Epilogue::Staged { .. } => 1.2,
+        Epilogue::Interleaved(interleaving) => 6.0 + 1500.0 / interleaving.segment_bytes() as f64,
     };
     let traffic = stores(config);
     let product = config.sides.arrangement.product;
     let stores = product.stores.len().max(1) as f64;
-    let each = stores * (own + 900.0 * traffic.instructions + 65.0 * traffic.lines) + 6.0 * product.loop_work;
-    let groups = (config.crew.rows() / (64 * config.crew.bands)) as f64;
-    800.0 + (config.crew.bands * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
+    // The fitted numbers already have a little arithmetic in them.
+    let arithmetic = 2.0 * (product.result_work - 4.0).max(0.0) + 6.0 * product.loop_work;
+    let each = stores * (own + 900.0 * traffic.instructions + 65.0 * traffic.lines) + arithmetic;
+    let groups = (config.warpgroups.rows() / (64 * config.warpgroups.m_tiles)) as f64;
+    800.0 + (config.warpgroups.m_tiles * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
 }

@@ -3,7 +3,7 @@
 use gk_ir::Stmt;
 
 use super::config::Config;
-use super::output::{Exit, Output, Weave};
+use super::output::{Epilogue, Interleaving, Output};
 use super::tma::{Copy, Edge};
 use crate::TensorMap;
 use crate::code::{Code, cpp};
@@ -13,6 +13,9 @@ use crate::linear::Slot;
 use crate::problem::Site;
 use crate::strided::Strided;
 use crate::tiling::{Axis, Run, Tiling};
+
+/// The most loads and stores whose values a thread can hold for a whole panel.
+const WIDE_ACCESSES: usize = 4;
 
 impl Config<'_> {
     /// The coordinate in which a thread's two neighbouring totals differ.
@@ -54,7 +57,7 @@ impl Config<'_> {
 
     /// Whether masks decide nothing but if a result is inside the tensor, which a writer of panels tests by itself.
     pub fn is_unmasked(&self) -> bool {
-        if !matches!(self.exit, Exit::Staged { .. } | Exit::Woven(_)) {
+        if !matches!(self.epilogue, Epilogue::Staged { .. } | Epilogue::Interleaved(_)) {
             return false;
         }
         let (problem, product) = (self.problem(), self.sides.arrangement.product);
@@ -68,13 +71,13 @@ impl Config<'_> {
 
     /// The plan's `Epilogue`. A tensor map that it needs is added to `maps`.
     pub fn epilogue(&self, maps: &mut Vec<TensorMap>) -> Code {
-        match (self.exit, &self.sides.output) {
-            (Exit::Split, _) => {
+        match (self.epilogue, &self.sides.output) {
+            (Epilogue::Split, _) => {
                 let size = self.sides.arrangement.product.dtype.acc().size() as i64;
                 cpp!("Partial", Code::size("start of the parts", self.copy_bytes() / size))
             }
-            (Exit::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
-            (Exit::Woven(weave), Some(output)) => self.woven(output, weave),
+            (Epilogue::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
+            (Epilogue::Interleaved(interleaving), Some(output)) => self.interleaved(output, interleaving),
             _ => cpp!(
                 "Direct",
                 self.lanes(),
@@ -106,8 +109,10 @@ impl Config<'_> {
             .map(|(site, load)| cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()));
         let mut stand_ins = self.kept();
         stand_ins.extend(output.early.map(|early| early.0).zip(early.clone()));
-        let (cache, bytes) = (self.cache(stand_ins), self.exit.staging_bytes());
-        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, bytes; early)
+        let (cache, bytes) = (self.cache(stand_ins), self.epilogue.staging_bytes());
+        let accesses = self.problem().live_sites().filter(|(_, site)| site.scopes.is_empty()).count();
+        let is_narrow = stores.len() > 1 || accesses > WIDE_ACCESSES;
+        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes; early)
     }
 
     /// A staged panel's width, and the box that stores one, if the TMA can.
@@ -128,16 +133,16 @@ impl Config<'_> {
         (inner.tiled().count() == 1 && !padded).then_some((width, copy))
     }
 
-    fn woven(&self, output: &Output<'_>, weave: Weave) -> Code {
+    fn interleaved(&self, output: &Output<'_>, interleaving: Interleaving) -> Code {
         let (memory, cache) = (output.memory, self.cache(self.kept()));
-        let (Weave { phases, width, bands, .. }, run) = (weave, self.columns.first_run());
+        let (Interleaving { phases, width, m_tiles, .. }, run) = (interleaving, self.columns.first_run());
         let address = memory.address();
-        // If the phases are all the columns, there is one strand, and no pitch to shift the panel's others by.
-        let strand = run.axes.get(usize::from(phases > 1)).map(|axis| axis.slot);
-        let pitch = strand.map_or(Code::known(0), |slot| Code::size("pitch of strands", address.coefficient(slot)));
-        let strands = cpp!("Strands", phases, run.first(), strand.unwrap_or(run.first()), pitch);
+        // If the phases are all the columns, there is one segment, and no pitch to shift the panel's others by.
+        let segment = run.axes.get(usize::from(phases > 1)).map(|axis| axis.slot);
+        let pitch = segment.map_or(Code::known(0), |slot| Code::size("pitch of segments", address.coefficient(slot)));
+        let segments = cpp!("Segments", phases, run.first(), segment.unwrap_or(run.first()), pitch);
         cpp!(
-            "Woven", memory.dtype, output.site, self.lanes(), cache, width, bands, strands, weave.is_paired(memory),
+            "Interleaved", memory.dtype, output.site, self.lanes(), cache, width, m_tiles, segments, interleaving.is_paired(memory),
             memory.buffer, address.code(&format!("{} address", memory.name)); memory.guard_codes()
         )
     }

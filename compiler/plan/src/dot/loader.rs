@@ -1,7 +1,7 @@
 //! Chooses how an operand reaches shared memory, from its access map.
 
 use super::arrangement::Arranged;
-use super::patch::{Flip, Patch, Turn};
+use super::patch::{Patch, RegisterTranspose, TmaTranspose};
 use super::tma::{Copy, Edge};
 use crate::Schedule;
 use crate::obstacle::Obstacle;
@@ -16,10 +16,10 @@ pub enum Loader {
     Box(Copy),
     /// One im2col copy for each chunk and step.
     Window(Copy),
-    /// A patch that the TMA copies along its row, and threads flip in shared memory.
-    Flipped(Patch, Flip),
-    /// A patch that threads read along its rows, and turn over in their registers.
-    Turned(Patch, Turn),
+    /// A patch that the TMA copies along its row, and threads transpose in shared memory.
+    TmaTransposed(Patch, TmaTranspose),
+    /// A patch that threads read along its rows, and transpose in their registers.
+    RegisterTransposed(Patch, RegisterTranspose),
     /// Asynchronous copies of packets of this many elements.
     Gather(i64),
     /// The spec's own expression, element by element.
@@ -66,14 +66,12 @@ impl Loader {
             let memory = operand.memory.as_ref().ok_or(Obstacle::NotPlain)?;
             let runs = &chunks.0[..operand.chunk_runs()];
             match (name, &edges[..]) {
-                ("halo" | "flipped" | "turned", _) if operand.transposed => Err(Obstacle::AcrossTheSum),
+                ("halo" | "tma_transpose" | "reg_transpose", _) if operand.transposed => Err(Obstacle::AcrossTheSum),
                 ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
-                ("flipped", _) => {
-                    Patch::flipped(problem, memory, runs, steps).map(|(patch, flip)| Self::Flipped(patch, flip))
-                }
-                ("turned", _) => {
-                    Patch::turned(problem, memory, runs, steps).map(|(patch, turn)| Self::Turned(patch, turn))
-                }
+                ("tma_transpose", _) => Patch::by_tma_transpose(problem, memory, runs, steps)
+                    .map(|(patch, transpose)| Self::TmaTransposed(patch, transpose)),
+                ("reg_transpose", _) => Patch::by_register_transpose(problem, memory, runs, steps)
+                    .map(|(patch, transpose)| Self::RegisterTransposed(patch, transpose)),
                 ("box", _) => Copy::boxed(problem, memory, &edges).map(Self::Box),
                 (_, &[channels, pixels]) => {
                     let window = |memory| Copy::window(problem, memory, channels, pixels);
@@ -83,7 +81,7 @@ impl Loader {
                 _ => Err(Obstacle::RowsNotOneRun),
             }
         };
-        ["halo", "box", "window", "flipped", "turned"].into_iter().map(move |name| (name, attempt(name)))
+        ["halo", "box", "window", "tma_transpose", "reg_transpose"].into_iter().map(move |name| (name, attempt(name)))
     }
 
     /// Orders loaders from slowest to fastest.
@@ -91,7 +89,7 @@ impl Loader {
         match self {
             Self::Computed | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
-            Self::Halo(..) | Self::Flipped(..) | Self::Turned(..) => 2,
+            Self::Halo(..) | Self::TmaTransposed(..) | Self::RegisterTransposed(..) => 2,
         }
     }
 
@@ -105,8 +103,8 @@ impl Loader {
             Self::Halo(..) => "halo",
             Self::Box(_) => "box",
             Self::Window(_) => "window",
-            Self::Flipped(..) => "flipped",
-            Self::Turned(..) => "turned",
+            Self::TmaTransposed(..) => "tma_transpose",
+            Self::RegisterTransposed(..) => "reg_transpose",
             Self::Gather(_) => "gather",
             Self::Computed => "computed",
         }
@@ -114,16 +112,17 @@ impl Loader {
 
     pub fn copy(&self) -> Option<&Copy> {
         match self {
-            Self::Halo(_, copy) | Self::Flipped(_, Flip { copy, .. }) | Self::Box(copy) | Self::Window(copy) => {
-                Some(copy)
-            }
-            Self::Turned(..) | Self::Gather(_) | Self::Computed => None,
+            Self::Halo(_, copy)
+            | Self::TmaTransposed(_, TmaTranspose { copy, .. })
+            | Self::Box(copy)
+            | Self::Window(copy) => Some(copy),
+            Self::RegisterTransposed(..) | Self::Gather(_) | Self::Computed => None,
         }
     }
 
     pub fn patch(&self) -> Option<&Patch> {
         match self {
-            Self::Halo(patch, _) | Self::Flipped(patch, _) | Self::Turned(patch, _) => Some(patch),
+            Self::Halo(patch, _) | Self::TmaTransposed(patch, _) | Self::RegisterTransposed(patch, _) => Some(patch),
             _ => None,
         }
     }

@@ -7,7 +7,6 @@ mod arrangement;
 mod bundle;
 mod config;
 mod cost;
-mod crew;
 mod epilogue;
 mod loader;
 mod output;
@@ -18,6 +17,7 @@ mod source;
 mod stack;
 mod tma;
 mod traffic;
+mod warpgroups;
 mod work;
 
 use std::collections::HashSet;

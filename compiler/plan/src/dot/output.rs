@@ -5,17 +5,17 @@ use gk_ir::integer::gcd;
 
 use super::arrangement::Arrangement;
 use super::config::LINE_BYTES;
-use super::crew::Crew;
 use super::side::Side;
 use super::traffic::Traffic;
+use super::warpgroups::WarpgroupLayout;
 use crate::strided::Strided;
 use crate::tiling::Run;
 use crate::{Schedule, alignment, product, round_up};
 
-/// A woven panel is at most this large, unless none can be.
+/// An interleaved panel is at most this large, unless none can be.
 const PANEL_BYTES: i64 = 18 << 10;
 
-/// The most neighbouring columns that can be woven between rows.
+/// The most neighbouring columns that can be interleaved between rows.
 const MOST_PHASES: i64 = 16;
 
 /// The first store of a body, as an arrangement sees it. Any others lie as it does.
@@ -26,7 +26,7 @@ pub struct Output<'p> {
     pub early: Option<(usize, &'p Strided)>,
     /// If it can be staged, whether along the rows, and the traffic of that.
     staged: Option<(bool, Traffic)>,
-    /// If it is best woven, the columns that lie between one row and the next.
+    /// If it is best interleaved, the columns that lie between one row and the next.
     phases: Option<i64>,
     /// The traffic of storing from the accumulators, and from the kernel that adds up splits.
     pub direct: Traffic,
@@ -35,7 +35,7 @@ pub struct Output<'p> {
 
 /// The way from the accumulators to memory.
 #[derive(Clone, Copy)]
-pub enum Exit {
+pub enum Epilogue {
     Direct,
     /// Through scratch memory, to a kernel that adds up the splits.
     Split,
@@ -44,15 +44,15 @@ pub enum Exit {
         traffic: Traffic,
         bytes: i64,
     },
-    Woven(Weave),
+    Interleaved(Interleaving),
 }
 
-/// The shape of a woven panel. See `dot/woven.cuh`.
+/// The shape of an interleaved panel. See `dot/interleaved.cuh`.
 #[derive(Clone, Copy)]
-pub struct Weave {
+pub struct Interleaving {
     pub phases: i64,
     pub width: i64,
-    pub bands: i64,
+    pub m_tiles: i64,
     /// The size of an element.
     size: i64,
 }
@@ -73,8 +73,9 @@ impl<'p> Output<'p> {
 
         let is_plain =
             staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
-        let weaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain;
-        let phases = Some(row).filter(|&phases| weaves && can_weave(memory, sides.map(Side::first_run), phases));
+        let interleaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain;
+        let phases =
+            Some(row).filter(|&phases| interleaves && can_interleave(memory, sides.map(Side::first_run), phases));
         let [direct, finished] =
             [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
         let lies_alike = |load: &&Strided| {
@@ -89,34 +90,42 @@ impl<'p> Output<'p> {
         Some(Self { site: *site, memory, early, staged, phases, direct, finished })
     }
 
-    pub fn exit(&self, sides: [&Side; 2], crew: Crew) -> Exit {
-        let staged = self.staged.map_or(Exit::Direct, |(transposed, traffic)| {
-            let all = crew.bands * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
-            Exit::Staged { transposed, traffic, bytes: LINE_BYTES * if self.early.is_some() { all } else { 2 * 64 } }
+    pub fn epilogue(&self, sides: [&Side; 2], warpgroups: WarpgroupLayout) -> Epilogue {
+        let staged = self.staged.map_or(Epilogue::Direct, |(transposed, traffic)| {
+            let all = warpgroups.m_tiles * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
+            Epilogue::Staged {
+                transposed,
+                traffic,
+                bytes: LINE_BYTES * if self.early.is_some() { all } else { 2 * 64 },
+            }
         });
-        self.weave(sides, crew).map_or(staged, Exit::Woven)
+        self.interleaving(sides, warpgroups).map_or(staged, Epilogue::Interleaved)
     }
 
-    /// The panel with the longest strands, and then the most.
-    fn weave(&self, [rows, columns]: [&Side; 2], crew: Crew) -> Option<Weave> {
+    /// The panel with the longest segments, and then the most.
+    fn interleaving(&self, [rows, columns]: [&Side; 2], warpgroups: WarpgroupLayout) -> Option<Interleaving> {
         let (phases, run) = (self.phases?, rows.first_run());
         let least = 8 * phases / gcd(8, phases)?;
         // With an odd number of phases, each column has loads of its own, which take registers.
         let widest = if phases % 2 == 1 && phases > 1 { 40 } else { 64 };
-        let strand = neighbours(self.memory, run, phases);
-        let fits = |bands: &i64| run.tile % (64 * bands) == 0 && (strand == run.points() || strand % (64 * bands) == 0);
-        let with = |bands: i64| {
+        let segment = neighbours(self.memory, run, phases);
+        let fits = |m_tiles: &i64| {
+            run.tile % (64 * m_tiles) == 0 && (segment == run.points() || segment % (64 * m_tiles) == 0)
+        };
+        let with = |m_tiles: i64| {
             let widths = (1..=(widest / least).max(1)).rev().map(|i| i * least);
             let widths = widths.filter(|width| columns.first_run().tile % width == 0);
-            let weave = move |width| Weave { phases, width, bands, size: self.memory.element_bytes() };
-            widths.map(weave).find(|weave| weave.panel_bytes() <= PANEL_BYTES || bands == 1 && weave.width == least)
+            let interleaving = move |width| Interleaving { phases, width, m_tiles, size: self.memory.element_bytes() };
+            widths.map(interleaving).find(|interleaving| {
+                interleaving.panel_bytes() <= PANEL_BYTES || m_tiles == 1 && interleaving.width == least
+            })
         };
-        (1..=crew.bands).rev().filter(|bands| crew.bands % bands == 0).filter(fits).find_map(with)
+        (1..=warpgroups.m_tiles).rev().filter(|m_tiles| warpgroups.m_tiles % m_tiles == 0).filter(fits).find_map(with)
     }
 }
 
-/// Whether each row has `phases` neighbouring columns, and the other columns are evenly spaced strands of those.
-fn can_weave(memory: &Strided, [rows, columns]: [&Run; 2], phases: i64) -> bool {
+/// Whether each row has `phases` neighbouring columns, and the other columns are evenly spaced segments of those.
+fn can_interleave(memory: &Strided, [rows, columns]: [&Run; 2], phases: i64) -> bool {
     let (first, address) = (columns.axes[0], memory.address());
     let shaped = match phases {
         1 => columns.axes.len() == 1,
@@ -125,7 +134,7 @@ fn can_weave(memory: &Strided, [rows, columns]: [&Run; 2], phases: i64) -> bool 
     };
     let axes = || rows.axes.iter().chain(&columns.axes);
     let along = |slot| slot == rows.first() || phases > 1 && slot == first.slot;
-    // Only the ends of strands can be cut off, and those of all strands alike.
+    // Only the ends of segments can be cut off, and those of all segments alike.
     let cuts_ends = memory.guards().all(|(_, dim)| {
         dim.stride == 1 && axes().all(|axis| dim.index.has(axis.slot) == along(axis.slot)) && rows.axes.len() == 1
     });
@@ -143,13 +152,13 @@ fn neighbours(memory: &Strided, run: &Run, mut step: i64) -> i64 {
     product(chain.map(|axis| axis.extent))
 }
 
-impl Exit {
+impl Epilogue {
     /// The shared memory that each group needs.
     pub fn staging_bytes(&self) -> i64 {
         match self {
             Self::Direct | Self::Split => 0,
             Self::Staged { bytes, .. } => *bytes,
-            Self::Woven(weave) => weave.panel_bytes(),
+            Self::Interleaved(interleaving) => interleaving.panel_bytes(),
         }
     }
 
@@ -158,18 +167,18 @@ impl Exit {
             Self::Direct => "direct",
             Self::Split => "split",
             Self::Staged { .. } => "staged",
-            Self::Woven(_) => "woven",
+            Self::Interleaved(_) => "interleaved",
         }
     }
 }
 
-impl Weave {
-    pub fn strand_bytes(&self) -> i64 {
-        64 * self.bands * self.phases * self.size
+impl Interleaving {
+    pub fn segment_bytes(&self) -> i64 {
+        64 * self.m_tiles * self.phases * self.size
     }
 
     fn panel_bytes(&self) -> i64 {
-        self.width / self.phases * (self.strand_bytes() + if self.phases == 1 { 32 } else { 48 })
+        self.width / self.phases * (self.segment_bytes() + if self.phases == 1 { 32 } else { 48 })
     }
 
     /// Whether a thread's two neighbouring results are always an aligned pair in `memory`.

@@ -23,26 +23,26 @@ pub struct Patch {
     pub down: i64,
 }
 
-/// Memory that runs along a patch's rows, and so has to be turned over on its way.
+/// Memory that runs along a patch's rows, and so has to be transposed on its way.
 #[derive(Clone)]
-pub struct Turn {
+pub struct RegisterTranspose {
     /// Its subscripts include the [`PLACE`].
     pub memory: Strided,
     /// The elements in a packet.
     pub width: i64,
 }
 
-/// A copy of squares, to be flipped into a patch.
+/// A copy of squares, to be transposed into a patch.
 #[derive(Clone)]
-pub struct Flip {
+pub struct TmaTranspose {
     pub copy: Copy,
     /// The lines of the patch that are read.
     pub used: i64,
 }
 
-/// The work of turning a patch.
+/// The work of transposing a patch.
 #[derive(Clone, Copy)]
-pub struct Turning {
+pub struct TransposeWork {
     pub threads: i64,
     /// The blocks of each thread, how many of them it holds at once, and the registers that it needs for them.
     pub blocks: i64,
@@ -71,13 +71,13 @@ impl Patch {
         Ok((patch, Copy::of_box(memory, cuts)?))
     }
 
-    /// The patch of a chunk with this one run, as TMA copies of squares that threads then flip.
-    pub fn flipped(
+    /// The patch of a chunk with this one run, as TMA copies of squares that threads then transpose.
+    pub fn by_tma_transpose(
         problem: &Problem<'_>,
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
-    ) -> Result<(Self, Flip), Obstacle> {
+    ) -> Result<(Self, TmaTranspose), Obstacle> {
         let ([run], Some(summed), 2) = (runs, steps.tiled().next(), memory.element_bytes()) else {
             return Err(Obstacle::RowsNot16Bits);
         };
@@ -92,17 +92,17 @@ impl Patch {
         let used = round_up(patch.across, 16);
         (patch.across, cuts[0].length) = (round_up(used, 64), 64);
         cuts[0].dim.index.terms.push((problem.spare_slot(PLACE[0]), 1));
-        memory.name.push_str(" flipped");
-        Ok((patch, Flip { copy: Copy::of_box(memory, cuts)?, used }))
+        memory.name.push_str(" transposed");
+        Ok((patch, TmaTranspose { copy: Copy::of_box(memory, cuts)?, used }))
     }
 
     /// The patch of a chunk with these runs, for memory that is contiguous along the first.
-    pub fn turned(
+    pub fn by_register_transpose(
         problem: &Problem<'_>,
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
-    ) -> Result<(Self, Turn), Obstacle> {
+    ) -> Result<(Self, RegisterTranspose), Obstacle> {
         if memory.address().coefficient(runs[0].first()) != 1 {
             return Err(Obstacle::RowsNotContiguous);
         }
@@ -127,8 +127,8 @@ impl Patch {
             dim.range = (-1, dim.size);
             memory.dims.push(dim);
         }
-        memory.name = format!("{} turned in {} by {width}", memory.name, runs.len());
-        Ok((patch, Turn { memory, width }))
+        memory.name = format!("{} transposed in {} by {width}", memory.name, runs.len());
+        Ok((patch, RegisterTranspose { memory, width }))
     }
 
     /// Lengthens the cuts of a chunk to hold every tap, and the first to whole packets. `rest` is the other dimensions.
@@ -175,29 +175,29 @@ impl Patch {
     }
 }
 
-impl Flip {
-    /// The last arguments of a `gk::Flipped`, whose tensor map has this number.
+impl TmaTranspose {
+    /// The last arguments of a `gk::TmaTransposed`, whose tensor map has this number.
     pub fn code(&self, problem: &Problem<'_>, map: usize) -> [Code; 3] {
         [self.used.into(), problem.spare_slot(PLACE[0]).into(), self.copy.code(map)]
     }
 }
 
-impl Turn {
+impl RegisterTranspose {
     /// How patches of so many lines in all are shared between threads that have these registers for them.
-    pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> Turning {
+    pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> TransposeWork {
         let blocks = cdiv(8 * lines / self.width, threads);
         let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
-        Turning { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
+        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
     }
 
     fn block_registers(&self) -> i64 {
         self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4)
     }
 
-    /// The last arguments of a `gk::Turned`.
-    pub fn code(&self, problem: &Problem<'_>, turning: Turning) -> [Code; 6] {
+    /// The last arguments of a `gk::RegisterTransposed`.
+    pub fn code(&self, problem: &Problem<'_>, transpose_work: TransposeWork) -> [Code; 6] {
         let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
-        [self.width.into(), turning.threads.into(), turning.batch.into(), x, y, self.memory.code()]
+        [self.width.into(), transpose_work.threads.into(), transpose_work.batch.into(), x, y, self.memory.code()]
     }
 }
 

@@ -28,8 +28,9 @@ pub struct Product {
     pub bundle: Option<Bundle>,
     /// The bytes that the grid moves besides its operands.
     pub other_bytes: f64,
-    /// The instructions that compute one term's factors, and those of the loops that each result goes through.
+    /// The instructions that compute one term's factors, those that each result goes through, and those of its loops.
     pub term_work: f64,
+    pub result_work: f64,
     pub loop_work: f64,
 }
 
@@ -99,6 +100,7 @@ impl Product {
             bundle: None,
             other_bytes: 0.0,
             term_work: work::of_scope(problem, scope) + work::of_loops(problem, scope, |_| true),
+            result_work: work::of_scope(problem, 0),
             loop_work: 0.0,
         })
     }

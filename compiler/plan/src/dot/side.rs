@@ -43,7 +43,7 @@ impl Side {
             let loader = Loader::new(problem, *schedule, operand, &chunks, steps);
             let (usable, traffic) = match &loader {
                 // One wgmma descriptor covers all the columns, so their groups of 8 must be evenly spaced.
-                Loader::Halo(patch, _) | Loader::Flipped(patch, _) | Loader::Turned(patch, _) => {
+                Loader::Halo(patch, _) | Loader::TmaTransposed(patch, _) | Loader::RegisterTransposed(patch, _) => {
                     (side == 0 || size == extent && [8, size].contains(&patch.width), Traffic::default())
                 }
                 Loader::Computed => (!operand.transposed && product.bundle.is_none(), Traffic::default()),

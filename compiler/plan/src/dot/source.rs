@@ -73,8 +73,8 @@ impl Config<'_> {
             .using("Right", self.loaders(self.columns, "Columns", &arrangement.operands[1], &mut maps))
             .using("Epilogue", self.epilogue(&mut maps))
             .constant("SLICES", arrangement.slices())
-            .constant("GROUPS", self.crew.groups)
-            .constant("BANDS", self.crew.bands)
+            .constant("GROUPS", self.warpgroups.groups)
+            .constant("M_TILES", self.warpgroups.m_tiles)
             .constant("STAGES", self.stages);
         let work = self.tiles().saturating_mul(self.splits);
         let mut draft = Draft {
@@ -88,7 +88,7 @@ impl Config<'_> {
             ),
             blocks: work,
             threads: self.threads(),
-            resident: self.crew.resident,
+            resident: self.warpgroups.resident,
             shared_bytes: self.shared_bytes(),
             maps,
             ..Draft::default()
@@ -100,7 +100,7 @@ impl Config<'_> {
                 .constant("DRAINS", self.drains())
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
-                .constant("TAKE_TURNS", self.crew.turns)
+                .constant("PING_PONG", self.warpgroups.is_ping_pong())
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
             draft.defines = self.wgmma_instruction();
@@ -144,12 +144,12 @@ impl Config<'_> {
             (Loader::Halo(patch, copy), _) => {
                 cpp!("Halo", "T", outer, "Steps", patch.code(outer, &arrangement.steps), copy.code(map))
             }
-            (Loader::Flipped(patch, flip), _) => {
-                cpp!("Flipped", "T", outer, "Steps", patch.code(outer, &arrangement.steps); flip.code(self.problem(), map))
+            (Loader::TmaTransposed(patch, transpose), _) => {
+                cpp!("TmaTransposed", "T", outer, "Steps", patch.code(outer, &arrangement.steps); transpose.code(self.problem(), map))
             }
-            (Loader::Turned(patch, turn), _) => {
+            (Loader::RegisterTransposed(patch, transpose), _) => {
                 let patch = patch.code(outer, &arrangement.steps);
-                cpp!("Turned", "T", outer, "Steps", patch; self.turning(side).into_iter().flat_map(|turning| turn.code(self.problem(), turning)))
+                cpp!("RegisterTransposed", "T", outer, "Steps", patch; self.transpose_work(side).into_iter().flat_map(|transpose_work| transpose.code(self.problem(), transpose_work)))
             }
             (Loader::Box(copy) | Loader::Window(copy), _) => {
                 cpp!("Tma", "T", outer, "Steps", operand.transposed, copy.code(map))

@@ -30,7 +30,7 @@ impl Config<'_> {
 
     /// The blocks that the card holds at once.
     pub fn places(&self) -> i64 {
-        i64::from(self.problem().target.multiprocessors) * self.crew.resident
+        i64::from(self.problem().target.multiprocessors) * self.warpgroups.resident
     }
 
     /// After how many tiles the lighter operand comes round again, if the batch coordinates are counted first.

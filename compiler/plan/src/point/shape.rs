@@ -104,7 +104,9 @@ impl Shape {
                 let extent = problem.extent(slot);
                 let suits = |&tile: &i64| match tile {
                     1 | 2 | 4 | 8 | 16 => tile <= power_of_two(extent),
-                    _ => tile == extent || tile == 7 && extent % 7 == 0,
+                    // A tile that divides the extent needs no test for its edge. The even ones are near enough to a
+                    // power of two or to their odd part, and would only lengthen the search.
+                    _ => tile == extent || tile % 2 == 1 && extent % tile == 0,
                 };
                 (1..=16).filter(suits).collect()
             }

@@ -3,14 +3,14 @@
 use super::fake::{fake, isolated};
 use super::*;
 use crate::gpu::digest::Digest;
-use crate::gpu::family::Kinship;
+use crate::gpu::family::FamilyKeys;
 use crate::gpu::statistics;
 
 /// The names of the sizes that a launch passes, given that its kernels use each of the grid's integers and a count.
 fn passed(history: &History, bound: &Bound<'_>) -> String {
     let integer = |var: &gk_ir::VarId| size(&bound.op.vars[var.0].name, bound.integers[var.0].unwrap());
     let sizes: Vec<_> = bound.grid.captures.iter().map(integer).chain([size("count", 1)]).collect();
-    let standing = history.observe(&Kinship::of(bound, Digest(0)), sizes.iter());
+    let standing = history.observe(&FamilyKeys::of(bound, Digest(0)), sizes.iter());
     sizes.iter().filter(|size| standing.passes(size)).map(|size| size.name.as_str()).collect::<Vec<_>>().join(" ")
 }
 
@@ -20,7 +20,7 @@ fn sizes_are_passed_from_the_third_member_and_stay_so() {
     let run = |n, l, stride| passed(&history, &bind(0, &[("N", n), ("C", 4), ("K", 8), ("L", l), ("stride", stride)]));
     assert_eq!([run(1, 1, 1), run(1, 1, 1), run(1, 20, 1), run(1, 30, 1)], ["", "", "", "L count"]);
     assert_eq!([run(2, 20, 1), run(1, 40, 1)], ["N L count"; 2]);
-    assert_eq!([run(1, 20, 1), run(1, 50, 2)], ["", ""], "a founder, and another argument");
+    assert_eq!([run(1, 20, 1), run(1, 50, 2)], ["", ""], "a specialized member, and another argument");
 }
 
 #[test]

@@ -93,8 +93,8 @@ impl Search {
                 runnable => (runnable, "untimed"),
             },
         };
-        if let Standing::Varying { repertoire, .. } = &self.launch.standing {
-            repertoire.add(&runnable.label);
+        if let Standing::Varying { recent_plans, .. } = &self.launch.standing {
+            recent_plans.add(&runnable.label);
         }
         report!(INFO, "plan", "{}: runs {} ({why})", self.launch.subject, runnable.label);
         Ok(Choice { runnable, provisional })
@@ -178,9 +178,9 @@ impl Search {
                 self.sources(*plan).iter().map(move |source| (source, deadline.filter(|_| nth > 0)))
             })
             .collect();
-        if let Standing::Varying { credit, .. } = &self.launch.standing {
+        if let Standing::Varying { budget, .. } = &self.launch.standing {
             let new = jobs.iter().map(|(source, _)| source.digest).filter(|digest| !card.modules.has(*digest));
-            credit.spend(new.collect::<BTreeSet<_>>().len());
+            budget.spend(new.collect::<BTreeSet<_>>().len());
         }
         jobs.splice(..0, extra.map(|source| (source, None)));
         build(card, jobs, &Progress::new(&self.launch.subject))

@@ -34,7 +34,7 @@ impl Field<'_> {
         let all: Vec<_> = (0..self.plans.len()).collect();
         match (tuning, standing, self.winner(&all)) {
             (Tuning::Off, ..) => vec![0],
-            (Tuning::Fast, Standing::Varying { credit, .. }, _) => self.frugal(credit.left()),
+            (Tuning::Fast, Standing::Varying { budget, .. }, _) => self.frugal(budget.left()),
             (_, _, Some(winner)) => vec![winner],
             (Tuning::Full, ..) => all,
             (Tuning::Fast, ..) if self.plans[0].cost < INSTANT => vec![0],
@@ -58,23 +58,23 @@ impl Field<'_> {
         self.affordable(self.within(2.5, 3.0), new_kernels, true).take(most).collect()
     }
 
-    /// Compiles only when nothing loaded is good enough, or while the family has credit.
-    fn frugal(&self, credit: usize) -> Vec<usize> {
+    /// Compiles only when nothing loaded is good enough, or while the family has a budget for it.
+    fn frugal(&self, budget: usize) -> Vec<usize> {
         let good = self.within(1.25, 10.0);
-        let credit = if self.plans[0].cost < BRIEF { 0 } else { credit };
+        let budget = if self.plans[0].cost < BRIEF { 0 } else { budget };
         let missing = |plan: &usize| (self.missing)(*plan).len();
-        if let Some(winner) = self.winner(&good).filter(|winner| missing(winner) <= credit) {
+        if let Some(winner) = self.winner(&good).filter(|winner| missing(winner) <= budget) {
             return vec![winner];
         }
         let (mut loaded, mut others): (Vec<_>, Vec<_>) = good.iter().partition(|plan| missing(plan) == 0);
-        if self.winner(&good).is_some() || credit == 0 {
+        if self.winner(&good).is_some() || budget == 0 {
             others.sort_by_cached_key(|plan| (missing(plan), !self.winners.contains(&self.plans[*plan].label)));
         }
         if self.winner(&good).is_some() {
             return self.winner(&loaded).into_iter().chain(loaded).chain(others).take(1).collect();
         }
         loaded.truncate(VARYING_PLANS.0);
-        loaded.extend(self.affordable(others, credit, loaded.is_empty()).take(VARYING_PLANS.1));
+        loaded.extend(self.affordable(others, budget, loaded.is_empty()).take(VARYING_PLANS.1));
         loaded.sort_unstable();
         loaded
     }
@@ -97,7 +97,7 @@ impl Field<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::family::{Credit, Repertoire};
+    use crate::gpu::family::{CompileBudget, RecentPlans};
     use crate::plan::Schedule;
 
     /// Plan `n` is labelled `n`. Unless it is loaded, it lacks `own` kernels of its own and one that all share.
@@ -124,9 +124,9 @@ mod tests {
     }
 
     fn varying(left: usize) -> Standing {
-        let credit = Credit::default();
-        credit.spend(credit.left() - left);
-        Standing::Varying { family: Digest(0), varied: BTreeSet::new(), credit, repertoire: Repertoire::default() }
+        let budget = CompileBudget::default();
+        budget.spend(budget.left() - left);
+        Standing::Varying { family: Digest(0), varied: BTreeSet::new(), budget, recent_plans: RecentPlans::default() }
     }
 
     #[test]
@@ -150,9 +150,9 @@ mod tests {
     }
 
     #[test]
-    fn a_varying_family_compiles_only_on_credit_or_from_need() {
+    fn a_varying_family_compiles_only_within_its_budget_or_from_need() {
         let costs = [20.0, 21.0, 22.0, 23.0, 90.0];
-        let fast = |credit, winners, loaded| shortlist(Tuning::Fast, &varying(credit), &costs, winners, loaded, 1);
+        let fast = |budget, winners, loaded| shortlist(Tuning::Fast, &varying(budget), &costs, winners, loaded, 1);
         assert_eq!(fast(6, &[], &[3]), [0, 1, 3]);
         assert_eq!(fast(0, &[], &[2, 3]), [2, 3]);
         assert_eq!(fast(0, &[], &[4]), [0]);
