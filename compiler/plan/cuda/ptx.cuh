@@ -119,6 +119,12 @@ GK_FN u32 round_to_tf32(u32 bits) {
 
 GK_FN f32 round_towards_zero(f64 value) { return __double2float_rz(value); }
 
+// Within one unit in the last place, if both it and `a` are normal.
+GK_FN f32 reciprocal(f32 a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
 // The greater and the lesser of two values, or NaN if either is.
 GK_FN f32 max_or_nan(f32 a, f32 b) {
 #if __CUDA_ARCH__ >= 800

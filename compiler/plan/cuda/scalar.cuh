@@ -82,8 +82,22 @@ GK_FN T neg(T a) {
   return T(-Wrapping<T>(a));
 }
 
+// The card's own division branches for its rare cases, so a thread does one at a time. Where few warps run, as in a
+// wgmma kernel, that leaves the multiprocessor idle. This one has no branch: it corrects an estimate by its remainder.
+GK_FN f32 branchless_quotient(f32 a, f32 b) {
+  const f32 scale = ::fabsf(b) > 0x1p64f ? 0x1p-64f : ::fabsf(b) < 0x1p-64f ? 0x1p64f : 1.0f;
+  a *= scale, b *= scale;
+  const f32 reciprocal = ptx::reciprocal(b), estimate = a * reciprocal;
+  const f32 corrected = ::fmaf(::fmaf(-b, estimate, a), reciprocal, estimate);
+  // The estimate is already right for zeros and infinities, where the correction loses the sign or gives NaN.
+  return ::fabsf(corrected) > 0 ? corrected : estimate;
+}
+
 template <class A, class B, class T = Common<A, B>>
 GK_FN T div(A a, B b) {
+#ifdef GK_BRANCHLESS_DIVISION
+  if constexpr (same<T, f32>) return branchless_quotient(a, b);
+#endif
   if constexpr (is_float<T>) {
     return a / b;
   } else {

@@ -114,7 +114,7 @@ impl Emitter<'_> {
             Binary::Add if native => ("+", Binds::Sum, Binds::Product),
             Binary::Sub if native => ("-", Binds::Sum, Binds::Product),
             Binary::Mul if native => ("*", Binds::Product, Binds::Prefix),
-            Binary::Div if native && a.ty != Type::Index => ("/", Binds::Product, Binds::Prefix),
+            Binary::Div if a.ty == Type::FLOAT => ("/", Binds::Product, Binds::Prefix),
             Binary::Eq => ("==", Binds::Comparison, Binds::Sum),
             Binary::Ne => ("!=", Binds::Comparison, Binds::Sum),
             Binary::Lt => ("<", Binds::Comparison, Binds::Sum),

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gk_ir::{Stmt, VarId};
+use gk_ir::{Expr, Stmt, VarId};
 
 use super::Rewrite;
-use super::draft::{Draft, Rewriter};
+use super::draft::{Draft, Rewriter, as_var};
 use super::materialize::holder;
+use super::slice::Site;
+
+/// How many `let`s after a reduction can leave with it.
+const LONGEST_FINISH: usize = 8;
 
 impl Rewriter<'_> {
     /// `kept` are the `dot`s that stay.
@@ -16,7 +20,10 @@ impl Rewriter<'_> {
             return;
         }
         for result in draft.reductions().into_iter().filter(|result| !kept.contains(result)) {
-            // It may have gone with an earlier one.
+            if !self.unused_coords(draft, result).is_empty() {
+                self.hoist_finished(draft, result);
+            }
+            // It may have gone by now.
             let Some((site, reduction)) = draft.find(result) else { continue };
             let site = site.after(result, reduction);
             if !site.before.last().is_some_and(|stmt| self.is_product(stmt))
@@ -31,6 +38,42 @@ impl Rewriter<'_> {
                 self.prune(draft);
             }
         }
+    }
+
+    /// Hoists a reduction together with the arithmetic that finishes it, such as the root of a norm, if it has any.
+    fn hoist_finished(&mut self, draft: &mut Draft, result: VarId) -> Option<()> {
+        let (position, value) = self.finished(draft, result)?;
+        let (site, _) = draft.find(result)?;
+        let site = Site { coords: draft.coords(), before: draft.body[..position].to_vec(), ..site };
+        let name = format!("{}s", self.op.vars[result.0].name);
+        let load = self.materialize(&site, &value, &holder(&value.ty), &value.ty, &[], &name)?;
+        self.rewrite_statement(&mut draft.body[position], &mut |_, expr| (*expr == value).then(|| load.clone()));
+        self.prune(draft);
+        Some(())
+    }
+
+    /// The last value that follows from a result alone, through `let`s that have one use each, and its statement.
+    fn finished(&self, draft: &Draft, result: VarId) -> Option<(usize, Expr)> {
+        draft.body.iter().find(|stmt| stmt.declared() == Some(result))?;
+        let (mut found, mut current) = (None, result);
+        for _ in 0..LONGEST_FINISH {
+            let uses = |(_, stmt): &(usize, &Stmt)| self.variables_in(std::slice::from_ref(stmt)).contains(&current);
+            let users: Vec<_> = draft.body.iter().enumerate().filter(uses).collect();
+            let [(position, stmt @ (Stmt::Let(_, _, value) | Stmt::Store(_, _, value)))] = users[..] else { break };
+            let mut largest = None;
+            value.walk(&mut |part| {
+                let own = self.variables(part).into_iter().filter(|&id| !self.is_host(id));
+                if largest.is_none() && part.ty == self.op.vars[result.0].ty && own.eq([current]) {
+                    largest = Some(part.clone());
+                }
+            });
+            let Some(part) = largest.filter(|part| as_var(part).is_none()) else { break };
+            let named = stmt.declared().filter(|&id| part == *value && !self.is_mutable(id));
+            found = Some((position, part));
+            let Some(next) = named else { break };
+            current = next;
+        }
+        found
     }
 
     /// If all the reductions ignore the same coordinates, makes those a nested grid that runs after them.

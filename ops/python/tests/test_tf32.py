@@ -31,9 +31,10 @@ def calls():
         operands = [torch.randn(shape, device="cuda").contiguous(memory_format=layout) for shape in (x, w)]
         expected = torch.conv2d(*(operand.double() for operand in operands), **options)
         yield (lambda operands=operands, options=options: gk.conv2d(*operands, **options)), expected
+    # With so few columns, computing the factor as it is loaded beats computing it ahead.
     a, b, op = (
-        torch.randn(1024, 256, device="cuda"),
-        torch.randn(512, 256, device="cuda"),
+        torch.randn(8192, 256, device="cuda"),
+        torch.randn(32, 256, device="cuda"),
         gk.compile(COMPUTED).computed,
     )
     yield (lambda: op(a, b)), 3 * a.double() @ b.double().T
@@ -68,7 +69,7 @@ def test_no_loader_truncates(schedule, loaders, overrides):
             )
             # The tensor cores also truncate their sums, which costs about 1e-6 for each thousand terms.
             assert abs(bias) < 2e-5 and 1e-4 < size < 3.3e-4, label
-            for loader in re.findall("[a-z_]+", label.split()[3]):
+            for loader in re.findall("[a-z_]+", label.split(" | ")[-1].split()[3]):
                 worst[loader] = max(worst.get(loader, (0, 0)), (abs(bias), size))
     print(schedule, {loader: f"bias {bias:.1e}, error {size:.1e}" for loader, (bias, size) in worst.items()})
     assert loaders <= worst.keys()

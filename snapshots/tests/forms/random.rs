@@ -76,7 +76,7 @@ impl Writer {
             "@",
             "@ - $",
             "@ + sum c in C { x[n, c, p] else 0 }",
-            "@ * max_of c in C { w[k, c, 0] }",
+            "@ * abs(max_of c in C { w[k, c, 0] } - 1)",
             "dot c in C { x[n, c, p] else 0, w[k, c, 0] } + dot c in C { x[n, c, p] else 0, v[k, c, 0] }",
             "dot j in K { dot c in C { x[n, c, p] else 0, w[j, c, 0] } as T, square[k, j] }",
             "max_of j in K { dot c in C { x[n, c, p] else 0, v[j, c, 0] } + square[k, j] }",

@@ -103,7 +103,7 @@ impl Config<'_> {
                 .constant("PING_PONG", self.warpgroups.is_ping_pong())
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
-            draft.defines = self.wgmma_instruction();
+            draft.defines = format!("#define GK_BRANCHLESS_DIVISION\n{}", self.wgmma_instruction());
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
             draft.blocks = self.lasting_blocks();
         }

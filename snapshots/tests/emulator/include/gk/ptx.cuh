@@ -56,6 +56,7 @@ GK_FN u32 round_pair(f32 low, f32 high) {
   return round(low) | u32(round(high)) << 16;
 }
 
+GK_FN f32 reciprocal(f32 a) { return 1 / a; }
 GK_FN f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 GK_FN f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 
