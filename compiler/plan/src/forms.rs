@@ -121,11 +121,12 @@ impl<'e> Expansion<'e> {
         self.scratch.iter().map(sorted).collect()
     }
 
-    pub fn candidates(&self, planner: &Planner<'_>) -> Result<Candidates, Obstacle> {
+    /// A form covers what the grid as written does, which is `covered`, and may be proved to cover more.
+    pub fn candidates(&self, planner: &Planner<'_>, covered: &[bool]) -> Result<Candidates, Obstacle> {
         let head = format!("{}: ", self.form.name);
         let familiar = planner.familiar.iter().filter_map(|label| label.strip_prefix(&head));
         let familiar: Vec<Vec<_>> = familiar.map(|labels| labels.split(THEN).collect()).collect();
-        let (mut found, mut parts) = (Candidates::default(), Vec::new());
+        let (mut found, mut parts) = (Candidates { covered: covered.into(), ..Candidates::default() }, Vec::new());
         for (position, (binding, wiring)) in self.launches.iter().enumerate() {
             let bound = Bound::new(self.parent.op, binding).map_err(Obstacle::Unproved)?;
             let analysis = Analysis::new(&bound).map_err(Obstacle::Unproved)?;
@@ -133,6 +134,11 @@ impl<'e> Expansion<'e> {
             let part = Planner { familiar: &own, ..*planner }.as_written(&bound, &analysis, f64::INFINITY);
             if part.plans.is_empty() {
                 return Err(Obstacle::NoPoints);
+            }
+            for (address, _) in wiring.views.iter().zip(&part.covered).filter(|(_, covered)| **covered) {
+                if let Buffer::View(view) = address.buffer {
+                    found.covered[view.0] = true;
+                }
             }
             found.slow = found.slow.or(part.slow);
             found

@@ -44,6 +44,8 @@ pub struct Candidates {
     pub form: Option<String>,
     /// Each form that has no plan here, and each schedule or loader that the first plan's form cannot have.
     pub ruled_out: Vec<(String, Obstacle)>,
+    /// By view, whether each of the plans stores to all of its elements.
+    pub covered: Vec<bool>,
     /// A large `dot` that the first plan leaves off the tensor cores.
     pub slow: Option<SlowDot>,
 }
@@ -71,7 +73,7 @@ const HOPELESS: f64 = 3.0;
 impl Planner<'_> {
     /// Lists the ways to run a grid, as it is written and in each of its forms.
     pub fn candidates(&self, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
-        let (mut ways, ruled_out) = self.forms(bound);
+        let (mut ways, ruled_out) = self.forms(bound, analysis);
         let best = ways.iter().map(Candidates::best).fold(f64::INFINITY, f64::min);
         let written = self.as_written(bound, analysis, best * HOPELESS);
         if written.plans.is_empty() && best == f64::INFINITY {
@@ -89,6 +91,11 @@ impl Planner<'_> {
         found.ruled_out.extend(ruled_out);
         for way in ways {
             let name = way.form.as_ref().map_or("the grid as written".into(), |form| format!("the form `{form}`"));
+            // A tensor is filled, or not, before any plan is chosen.
+            if found.covered.iter().zip(&way.covered).any(|(first, own)| *first && !own) && !way.plans.is_empty() {
+                found.ruled_out.push((name, Obstacle::NeedsFill));
+                continue;
+            }
             let unfit = way.ruled_out.first().filter(|_| way.plans.is_empty()).map(|(_, why)| why.clone());
             found.ruled_out.push((name, unfit.unwrap_or(Obstacle::Slower(way.best().round() as i64))));
             found.plans.extend(way.plans);
@@ -97,11 +104,11 @@ impl Planner<'_> {
         found
     }
 
-    fn forms(&self, bound: &Bound<'_>) -> (Vec<Candidates>, Vec<(String, Obstacle)>) {
+    fn forms(&self, bound: &Bound<'_>, analysis: &Analysis) -> (Vec<Candidates>, Vec<(String, Obstacle)>) {
         let (mut ways, mut ruled_out) = (Vec::<(_, Candidates)>::new(), Vec::new());
         for form in bound.op.forms_of(bound.binding.grid) {
             let planned = Expansion::new(bound, form, self.target.sm).and_then(|expansion| {
-                let (memory, way) = (expansion.memory(), expansion.candidates(self)?);
+                let (memory, way) = (expansion.memory(), expansion.candidates(self, &analysis.covered)?);
                 let is_twin = |(other, twin): &&(_, Candidates)| {
                     *other == memory && (twin.best() / way.best() - 1.0).abs() < 0.01
                 };
@@ -120,7 +127,8 @@ impl Planner<'_> {
 
     /// The plans of one grid. The point schedule is not searched if its arithmetic alone takes over `limit`.
     fn as_written(&self, bound: &Bound<'_>, analysis: &Analysis, limit: f64) -> Candidates {
-        let (mut found, cuda) = (Candidates::default(), self.cuda[bound.binding.grid.0]);
+        let mut found = Candidates { covered: analysis.covered.clone(), ..Candidates::default() };
+        let cuda = self.cuda[bound.binding.grid.0];
         let Some(problem) = Problem::new(bound, analysis, cuda, self.target) else { return found };
         dot::plan(&problem, self.preferences, self.familiar, &mut found);
         let is_forced = |plan: &Plan| Some(plan.schedule) == self.preferences.schedule;

@@ -17,6 +17,8 @@ pub enum Obstacle {
     NoSize,
     #[error("one of its grids has no points")]
     NoPoints,
+    #[error("it needs a tensor to be filled first")]
+    NeedsFill,
     #[error("it is the same as `{0}` in this layout")]
     SameAs(String),
     #[error("its best estimate is {0} us")]

@@ -106,9 +106,10 @@ impl Strided {
         self.dims.iter().fold(Linear::constant(self.offset), |sum, dim| sum.plus(dim.stride, &dim.index))
     }
 
-    /// Whether two accesses have one type, and each coordinate takes the same step in both.
+    /// Whether two accesses have one type, and each coordinate that takes a short step in one takes it in both.
     pub fn steps_like(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && self.address().sorted().terms == other.address().sorted().terms
+        let short = |memory: &Self| memory.address().sorted().terms.into_iter().filter(|term| term.1.abs() <= 4);
+        self.dtype == other.dtype && short(self).eq(short(other))
     }
 
     /// The widest packet that element `offset` of the buffer is aligned to.

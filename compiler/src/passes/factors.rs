@@ -221,20 +221,23 @@ fn casts(rewriter: &Rewriter<'_>, site: &Site, factor: &Expr) -> Vec<Type> {
 
 /// Adds the parts of `a && b`, if `condition` is to hold, or the opposites of those of `a || b`, if it is not.
 fn conjuncts(condition: Expr, holds: bool, found: &mut Vec<Expr>) {
-    use Binary::*;
     match condition.kind {
         ExprKind::Unary(Unary::Not, a) => conjuncts(*a, !holds, found),
-        ExprKind::Binary(operator, a, b) if operator == if holds { And } else { Or } => {
+        ExprKind::Binary(operator, a, b) if operator == if holds { Binary::And } else { Binary::Or } => {
             [a, b].into_iter().for_each(|part| conjuncts(*part, holds, found));
         }
         _ if holds => found.push(condition),
-        ExprKind::Binary(operator @ (Ne | Lt | Le | Gt | Ge), a, b) if a.ty == Type::Index => {
-            let opposites = [(Ne, Eq), (Lt, Ge), (Le, Gt), (Gt, Le), (Ge, Lt)];
-            let opposite = opposites.into_iter().find(|pair| pair.0 == operator);
-            found.extend(opposite.map(|(_, opposite)| Expr::binary(opposite, *a, *b)));
-        }
-        _ => found.push(!condition),
+        _ => found.push(opposite(&condition).unwrap_or(!condition)),
     }
+}
+
+/// The comparison that holds wherever one of two `int`s does not.
+pub fn opposite(condition: &Expr) -> Option<Expr> {
+    use Binary::*;
+    let ExprKind::Binary(operator, a, b) = &condition.kind else { return None };
+    let opposites = [(Ne, Eq), (Lt, Ge), (Le, Gt), (Gt, Le), (Ge, Lt)];
+    let (_, opposite) = opposites.into_iter().find(|pair| pair.0 == *operator && a.ty == Type::Index)?;
+    Some(Expr::binary(opposite, (**a).clone(), (**b).clone()))
 }
 
 /// The polynomials that a comparison says are not negative.

@@ -7,6 +7,7 @@
 //! | Pass | Does |
 //! |---|---|
 //! | `simplify` | Inlines index arithmetic, and turns an `if` that only chooses a value into an expression |
+//! | `strips` | Cuts a coordinate that is divided into its quotient and its remainder |
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
 //! | `unmask` | Moves a `dot` out of the masks round it |
 //! | `stores` | Turns a store under a condition into a store of a chosen value |
@@ -24,10 +25,11 @@ mod polynomial;
 mod simplify;
 mod slice;
 mod stores;
+mod strips;
 mod unmask;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use gk_ir::{Form, GridId, Op, Stmt};
 
@@ -37,8 +39,9 @@ use draft::{Draft, Rewriter};
 const MOST_REDUCTIONS: usize = 64;
 
 /// The choices that make one form differ from another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Recipe {
+    strips: bool,
     phases: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
     share: bool,
@@ -50,6 +53,7 @@ struct Recipe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rewrite {
     Plain,
+    Strips,
     Phases,
     Split,
     Shared,
@@ -63,10 +67,15 @@ pub fn add_forms(op: &mut Op) {
         if !(1..=MOST_REDUCTIONS).contains(&reductions) {
             continue;
         }
-        let mut pending = vec![Recipe { phases: true, share: true, like: true }];
+        let mut pending = vec![Recipe { strips: true, phases: true, share: true, like: true }];
+        let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
+            if !tried.insert(recipe) {
+                continue;
+            }
             let used = add_form(op, grid, recipe);
             // A choice that made no difference need not be tried the other way.
+            pending.extend(used.contains(&Rewrite::Strips).then_some(Recipe { strips: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Like).then_some(Recipe { like: false, ..recipe }));
@@ -80,6 +89,9 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
     let before = (op.vars.len(), op.tensors.len(), op.grids.len());
     let (mut rewriter, mut draft) = Rewriter::new(op, of, recipe);
     rewriter.simplify(&mut draft);
+    if recipe.strips {
+        rewriter.strips(&mut draft);
+    }
     if recipe.phases {
         rewriter.phases(&mut draft);
     }

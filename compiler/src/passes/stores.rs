@@ -6,6 +6,7 @@ use gk_ir::{AccessId, Dim, Expr, ExprKind, Role, Stmt, TensorId};
 
 use super::Rewrite;
 use super::draft::{Draft, Place, Rewriter, as_var};
+use super::factors::opposite;
 use super::polynomial::Polynomial;
 
 /// One side of an `if`: its `let`s, and then what it stores where.
@@ -17,7 +18,7 @@ impl Rewriter<'_> {
             return;
         }
         for stmt in mem::take(&mut draft.body) {
-            let converted = self.converted(draft, &stmt);
+            let converted = self.converted(draft, &stmt).or_else(|| self.separated(&stmt));
             self.rewrites.extend(converted.is_some().then_some(Rewrite::Plain));
             draft.body.extend(converted.unwrap_or(vec![stmt]));
         }
@@ -39,6 +40,14 @@ impl Rewriter<'_> {
             body.push(Stmt::Store(*at, *id, Expr::select(condition.clone(), a?, b?, stored.ty.clone())));
         }
         (!matches!(condition.kind, ExprKind::Present(_))).then_some(body)
+    }
+
+    /// Gives the two sides of a comparison a mask each. The planner sees through a mask that only keeps a store in range.
+    fn separated(&self, stmt: &Stmt) -> Option<Vec<Stmt>> {
+        let Stmt::If(at, condition, then, otherwise) = stmt else { return None };
+        self.side(then).and(self.side(otherwise)).filter(|(_, stores)| !stores.is_empty())?;
+        let masks = [(condition.clone(), then), (opposite(condition)?, otherwise)];
+        Some(masks.map(|(condition, body)| Stmt::If(*at, condition, body.clone(), Vec::new())).into())
     }
 
     /// `None` unless the statements are constants, and stores to different tensors.

@@ -108,7 +108,8 @@ impl Executable {
             }
             _ => Engine::Cpu(cpu::Executable::new(&bound, &analysis).into()),
         };
-        let views = bound.grid.views.iter().zip(&analysis.covered);
+        let covered = if let Engine::Card(engine) = &engine { &engine.covered } else { &analysis.covered };
+        let views = bound.grid.views.iter().zip(covered);
         let covered = views.filter(|(_, covered)| **covered).map(|(view, _)| view.tensor).collect();
         Ok(Self { kind: place.kind, engine, covered })
     }

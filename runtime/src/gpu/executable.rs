@@ -22,6 +22,8 @@ pub type Scratch<'a> = &'a mut dyn FnMut(usize) -> Result<usize, GpuError>;
 pub struct Executable {
     /// By view, [`crate::grid::BoundView::offset`].
     offsets: Vec<i64>,
+    /// By view, whether every launch stores to all of its elements.
+    pub(crate) covered: Vec<bool>,
     /// The plan for good, which is `None` if the grid has no points.
     settled: OnceLock<Option<Arc<Chosen>>>,
     /// Locked while a plan is chosen, so that other threads wait for it. It is `None` once the plan is settled.
@@ -65,7 +67,8 @@ impl Executable {
         for (what, why) in &candidates.ruled_out {
             report!(DEBUG, "plan", "{}: no {what}: {why}", describe(bound));
         }
-        Self::from_plans(stream, bound, candidates.plans, magnitude(analysis), cuda, settings, history)
+        let planned = Self::from_plans(stream, bound, candidates.plans, magnitude(analysis), cuda, settings, history);
+        Self { covered: candidates.covered, ..planned }
     }
 
     /// Launches of one family and one `magnitude` share their tuning results.
@@ -82,7 +85,7 @@ impl Executable {
         let overrides = settings.overrides();
         overrides.restrict(&mut plans);
         if plans.is_empty() {
-            return Self { offsets, settled: OnceLock::from(None), unsettled: Mutex::new(None) };
+            return Self { offsets, covered: Vec::new(), settled: OnceLock::from(None), unsettled: Mutex::new(None) };
         }
         let keys = family_keys(stream.target(), bound, cuda, settings);
         let fragments = plans.iter().flat_map(|plan| &plan.kernels).flat_map(|kernel| &kernel.source);
@@ -108,7 +111,7 @@ impl Executable {
         }
         let launch = Launch { card: stream.card, subject, plans, standing, tuning: settings.tuning, overrides, key };
         let unsettled = Unsettled { search: Search::new(launch), provisional: None };
-        Self { offsets, settled: OnceLock::new(), unsettled: Mutex::new(Some(unsettled)) }
+        Self { offsets, covered: Vec::new(), settled: OnceLock::new(), unsettled: Mutex::new(Some(unsettled)) }
     }
 
     /// Whether its plan is settled, so that launches neither compile, tune nor wait.

@@ -42,7 +42,7 @@ impl Writer {
     }
 
     fn left(&mut self) -> String {
-        let (position, channel) = (self.position(), self.pick(&["c", "c", "c", "c / 2", "C - 1 - c"]));
+        let (position, channel) = (self.position(), self.pick(&["c", "c", "c", "c / 2", "c % stride", "C - 1 - c"]));
         let load = format!("(x[n, {channel}, {position}] else {})", self.pick(&["0", "0", "0", "1"]));
         let value = self.pick(&[
             "@",
@@ -61,9 +61,18 @@ impl Writer {
     }
 
     fn dot(&mut self) -> String {
-        let rights =
-            ["w[k, c, r]", "v[k, c, r]", "w[k, c, R - 1 - r]", "(w[k, c, r] * gain[c]) as T", "v[k / 2, c, r]"];
+        let rights = [
+            "w[k, c, r]",
+            "v[k, c, r]",
+            "w[k, c, R - 1 - r]",
+            "(w[k, c, r] * gain[c]) as T",
+            "v[k / 2, c, r]",
+            "v[k, c, p % 2] else 0",
+        ];
         let mut factors = [self.left(), self.pick(&rights)];
+        if self.0.u8(..4) == 0 {
+            factors = ["x[n, c, p + r - padding] else 0".into(), self.pick(&rights[..2])];
+        }
         if self.0.u8(..4) == 0 {
             factors.reverse();
         }
@@ -92,6 +101,8 @@ impl Writer {
             "y[n, k, p] = @; z[n, k, p] = $;",
             "mask k <= p { y[n, k, p] = @; }",
             "if k < p { y[n, k, p] = @; } else { let less = $; y[n, k, p] = less; z[n, k, p] = -less; }",
+            "let total = @; if k < 1 { y[n, k, p] = total; } else { z[n, k - 1, p] = total; }",
+            "mask p / 4 * 4 + 3 in P { y[n, k, p / 4 * 4 + p % 2 * 2 + p / 2 % 2] = @; }",
             "mask p + 1 in P { y[n, k, p + 1] = @; }",
             "if n == 0 { y[n, k, p] = @; } else { z[n, k, p] = $; }",
             "var total: acc(T) = 0; for round in 2 { total += @; } y[n, k, p] = total;",
@@ -107,7 +118,7 @@ impl Writer {
     }
 
     fn arguments(&mut self) -> (Vec<Tensor>, [i64; 2]) {
-        let [n, c, l, k, r] = [1..=2, 1..=4, 1..=6, 1..=3, 1..=4].map(|sizes| self.0.usize(sizes));
+        let [n, c, l, k, r] = [1..=2, 1..=4, 1..=7, 1..=4, 1..=4].map(|sizes| self.0.usize(sizes));
         let shapes: [&[usize]; 6] = [&[n, c, l], &[n, c, l], &[k, c, r], &[k, c, r], &[c], &[k, k]];
         let tensors = shapes.map(|shape| {
             let values: Vec<_> = (0..shape.iter().product()).map(|_| f16::from(self.0.i8(-2..=2))).collect();
@@ -130,18 +141,27 @@ fn check(seed: u64) -> Vec<String> {
     let spec = writer.spec();
     let op = compile(&spec).op;
     let calls = [(); 3].map(|()| writer.arguments());
+    // A form's `require` says where it applies.
+    let applies =
+        |result: &gk::Result<_>| !result.as_ref().is_err_and(|why| why.to_string().contains("does not divide"));
     let results = |op: &Op| {
         let program = Program::new(op.clone(), vec![String::new(); op.grids.len()]);
-        calls.each_ref().map(|call| run(&program, call).unwrap_or_else(|why| panic!("seed {seed}: {why}\n{op}")))
+        let results = calls.each_ref().map(|call| Some(run(&program, call)).filter(applies).transpose());
+        results.map(|result| result.unwrap_or_else(|why| panic!("seed {seed}: {why}\n{op}")))
     };
-    let expected = results(&op);
-    for rewritten in op.forms.iter().map(|form| op.with_form(form)) {
+    let (expected, mut words) = (results(&op), Vec::new());
+    for form in &op.forms {
+        let rewritten = op.with_form(form);
         let printed =
             gk_dsl::compile("form.gk".as_ref(), &rewritten.to_string(), &Shipped::read()).unwrap().ops.remove(0);
-        assert_eq!(results(&rewritten), expected, "seed {seed}\n{spec}\n{rewritten}");
-        assert_eq!(results(&printed), expected, "seed {seed}, as printed\n{spec}\n{rewritten}");
+        let found = results(&rewritten);
+        assert_eq!(results(&printed), found, "seed {seed}, as printed\n{spec}\n{rewritten}");
+        for (found, expected) in found.iter().zip(&expected).filter(|(found, _)| found.is_some()) {
+            assert_eq!(found, expected, "seed {seed}\n{spec}\n{rewritten}");
+            words.extend(form.name.split('-').map(str::to_owned));
+        }
     }
-    op.forms.iter().flat_map(|form| form.name.split('-')).map(str::to_owned).collect()
+    words
 }
 
 #[test]
@@ -149,5 +169,5 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let read = |text: String| text.split_once("..").map(|(low, high)| low.parse().unwrap()..high.parse().unwrap());
     let seeds = env::var("GK_RANDOM_SEEDS").ok().map_or(0..100, |text| read(text).expect("a range such as 0..8"));
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
-    assert_eq!(Vec::from_iter(words), ["like", "phases", "plain", "shared", "split"]);
+    assert_eq!(Vec::from_iter(words), ["like", "phases", "plain", "shared", "split", "strips"]);
 }

@@ -6,6 +6,8 @@
 // Clippy does not count a test's helpers as tests.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod growth;
+
 use std::env;
 use std::fmt::Write;
 use std::path::Path;

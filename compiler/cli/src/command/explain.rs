@@ -55,24 +55,30 @@ impl Explain {
             let (bound, analysis) = call::analyse(op, launch)?;
             let bits = if analysis.narrow { 32 } else { 64 };
             writeln!(out, "\ngrid at {}, with {bits}-bit indices", op.cite(bound.grid.at))?;
-            for fresh in call.prepared.fresh().iter().filter(|fresh| fresh.first_launch == Some(position)) {
-                if !launch.tensors.iter().zip(&analysis.covered).any(|pair| pair == (&fresh.tensor, &true)) {
-                    let name = &op.tensors[fresh.tensor.0].name;
-                    writeln!(out, "  `{name}` is filled first, as the stores are not proved to cover it")?;
-                }
-            }
             let candidates = |schedule| {
                 let preferences = Preferences { schedule, tf32: self.call.tf32() };
                 Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis)
             };
-            self.plans(candidates, out)?;
+            let found = candidates(self.call.schedule.map(gk::Schedule::planned));
+            for fresh in call.prepared.fresh().iter().filter(|fresh| fresh.first_launch == Some(position)) {
+                if !launch.tensors.iter().zip(&found.covered).any(|pair| pair == (&fresh.tensor, &true)) {
+                    let name = &op.tensors[fresh.tensor.0].name;
+                    writeln!(out, "  `{name}` is filled first, as the stores are not proved to cover it")?;
+                }
+            }
+            self.plans(found, candidates, out)?;
         }
         Ok(())
     }
 
     /// `candidates` plans a launch, with or without a forced schedule.
-    fn plans(&self, candidates: impl Fn(Option<Schedule>) -> Candidates, out: &mut impl Write) -> Result<()> {
-        let Candidates { plans, form, ruled_out, slow } = candidates(self.call.schedule.map(gk::Schedule::planned));
+    fn plans(
+        &self,
+        found: Candidates,
+        candidates: impl Fn(Option<Schedule>) -> Candidates,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let Candidates { plans, form, ruled_out, slow, .. } = found;
         let Some((first, others)) = plans.split_first() else { return Ok(writeln!(out, "  it has no points")?) };
         let mut ruled_out: Vec<_> = ruled_out.into_iter().map(|(what, why)| (what, why.to_string())).collect();
         if let Some(form) = form {

@@ -9,7 +9,7 @@ const LAYER: &str = "conv2d.gk input=f16:2x64x9x9:channels-last weight=64x64x1x1
 
 #[cfg(target_os = "linux")]
 fn on_fake_driver(line: &str) -> Output {
-    let folder = Folder::new();
+    let folder = Folder::new().with("a.gk", crate::forms::SPEC);
     let (home, source) =
         (folder.0.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../runtime/src/gpu/tests/fake_cuda.c"));
     let flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", "libcuda.so.1", source];
@@ -28,6 +28,15 @@ fn bench_names_the_card_and_the_plan() {
     let printed = passed(on_fake_driver(&format!("bench {LAYER} --schedule mma --tune off --seconds 0")));
     assert_has(&printed, "conv2d on cuda:0 (Fake H100)");
     assert_eq!(printed.matches("\nplan        mma ").count(), 1, "{printed}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_slow_dot_costs_one_warning() {
+    let output =
+        on_fake_driver("bench a.gk --op wide x=f16:1024x1024 w=1024x1024 --device cuda --tune off --seconds 0");
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(warnings.matches("a.gk:5: this `dot` does not run on the tensor cores").count(), 1, "{warnings}");
 }
 
 #[test]

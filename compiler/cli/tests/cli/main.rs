@@ -3,6 +3,7 @@
 
 mod calls;
 mod files;
+mod forms;
 mod gpu;
 mod overwriting;
 mod released;

@@ -64,7 +64,8 @@ impl Layout {
         let is_bulky = |visits: i64, work: f64| {
             !plain && (visits as f64 * work > MOST_WORK || visits * problem.sites.len() as i64 > MOST_ACCESSES)
         };
-        if lanes > MOST_LANES || is_bulky(lanes, shape.work) {
+        // Each stage has a copy of the body for each lane.
+        if lanes > MOST_LANES || is_bulky(lanes, shape.work) || is_bulky(lanes * (shape.stages.len() as i64 + 1), 0.0) {
             return None;
         }
         let mut phases = Vec::new();

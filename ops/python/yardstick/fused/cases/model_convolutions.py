@@ -110,6 +110,36 @@ def unshuffle_conv(n: int, c: int, k: int, side: int, factor: int) -> Case:
     )
 
 
+def subpixel_conv(n: int, c: int, side: int) -> Case:
+    return Case(
+        FAMILY,
+        "subpixel-conv2d-nhwc",
+        lambda: (image(n, c, side), nhwc(weight(4 * c, c, 3, 3))),
+        op("model_convolutions.subpixel_conv2d"),
+        lambda x, w: F.pixel_shuffle(F.conv2d(x, w, padding=1), 2),
+    )
+
+
+def grouped_conv(n: int, c: int, groups: int, side: int) -> Case:
+    return Case(
+        FAMILY,
+        "divided-groups-conv2d-nhwc",
+        lambda: (image(n, c, side), nhwc(weight(c, c // groups, 3, 3))),
+        op("model_convolutions.grouped_conv2d"),
+        lambda x, w: F.conv2d(x, w, padding=1, groups=groups).relu(),
+    )
+
+
+def shortcut_conv(n: int, c: int, skipped: int, side: int) -> Case:
+    return Case(
+        FAMILY,
+        "projected-shortcut-conv2d-nhwc",
+        lambda: (image(n, c, side), image(n, skipped, side), nhwc(weight(c, c, 3, 3)), weight(c, skipped)),
+        op("model_convolutions.shortcut_conv2d"),
+        lambda x, skip, w, v: F.conv2d(x, w, padding=1) + F.conv2d(skip, v[:, :, None, None]),
+    )
+
+
 def cases(size: Sizes) -> Iterator[Case]:
     yield skip_conv(*size((2, 640, 320, 320, 64), (2, 4, 3, 5, 6)))  # Stable Diffusion's UNet
     yield padded_conv("reflect", *size((4, 256, 64), (2, 4, 5)))  # CycleGAN
@@ -121,3 +151,6 @@ def cases(size: Sizes) -> Iterator[Case]:
     yield gated_conv(*size((4, 256, 8000, 3, 16), (2, 4, 11, 3, 2)))
     yield excite_conv(*size((128, 960, 160, 14), (2, 6, 4, 3)))  # EfficientNetV2-S
     yield unshuffle_conv(*size((8, 3, 320, 512, 8), (2, 3, 4, 6, 2)))  # T2I-Adapter
+    yield subpixel_conv(*size((4, 64, 128), (2, 4, 5)))  # EDSR
+    yield grouped_conv(*size((32, 512, 32, 14), (2, 6, 3, 5)))  # ResNeXt-50
+    yield shortcut_conv(*size((2, 640, 320, 32), (2, 4, 3, 5)))  # Stable Diffusion's UNet

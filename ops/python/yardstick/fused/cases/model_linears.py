@@ -171,6 +171,38 @@ def gated_down_projection(m: int, n: int, k: int) -> Case:
     )
 
 
+def head_projection(batch: int, length: int, width: int, head: int) -> Case:
+    return Case(
+        FAMILY,
+        "head-projection",
+        lambda: (normal(batch, length, width), weight(width, width)),
+        op("model_linears.head_projection", head),
+        lambda x, w: F.linear(x, w).unflatten(2, (-1, head)).transpose(1, 2).contiguous(),
+    )
+
+
+def rotary_projection(m: int, width: int, half: int) -> Case:
+    def expression(x: Tensor, w: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
+        a, b = F.linear(x, w).unflatten(1, (-1, 2, half)).unbind(2)
+        cosine, sine = cosine[:, None], sine[:, None]
+        return torch.stack([a * cosine - b * sine, a * sine + b * cosine], 2).flatten(1)
+
+    def draw() -> Tensors:
+        return normal(m, width), weight(width, width), normal(m, half), normal(m, half)
+
+    return Case(FAMILY, "rotary-projection", draw, op("model_linears.rotary_projection"), expression)
+
+
+def split_projection(m: int, n: int, k: int) -> Case:
+    return Case(
+        FAMILY,
+        "split-projection",
+        lambda: (normal(m, k), weight(n, k)),
+        op("model_linears.split_projection", n // 2),
+        lambda x, w: [F.linear(x, half) for half in w.chunk(2)],
+    )
+
+
 def cases(size: Sizes) -> Iterator[Case]:
     small = (7, 12, 20)
     yield geglu(*size((8192, 2560, 640), small))  # SDXL
@@ -189,3 +221,6 @@ def cases(size: Sizes) -> Iterator[Case]:
     yield linear_gelu(*size((8192, 3072, 768), small))  # GPT-2
     yield lstm_cell(*size((1024, 1024, 1024), small))  # GNMT
     yield gated_down_projection(*size((2048, 2048, 8192), small))  # Llama 3.2 1B
+    yield head_projection(*size((16, 512, 1024, 64), (2, 5, 12, 4)))  # BERT-large
+    yield rotary_projection(*size((4096, 2048, 32), (7, 12, 3)))  # Llama 3.2 1B
+    yield split_projection(*size((4096, 4096, 1024), small))  # Mamba 370M
