@@ -116,7 +116,7 @@ impl Rewriter<'_> {
     }
 
     /// Sorts a factor's dimensions for its `dot`, and gives the input that it should lie like, if any.
-    fn order(&mut self, dimensions: &mut Vec<Dimension>, body: &[Stmt], summed: &[VarId]) -> Option<TensorId> {
+    fn order(&mut self, dimensions: &mut [Dimension], body: &[Stmt], summed: &[VarId]) -> Option<TensorId> {
         let has_window = dimensions.iter().any(|dimension| dimension.replaced.len() > 1);
         let is_summed = |dimension: &Dimension| dimension.replaced.iter().all(|id| summed.contains(id));
         let source = self.source(dimensions, body).filter(|_| !summed.is_empty() && (self.recipe.like || !has_window));

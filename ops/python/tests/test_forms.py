@@ -10,8 +10,8 @@ import gk
 
 sys.path.append(str(Path(__file__).parents[1] / "yardstick"))
 
-from fused.case import tensors  # noqa: E402
-from fused.cases import all_cases  # noqa: E402
+from fused.case import tensors
+from fused.cases import all_cases
 
 pytestmark = pytest.mark.cuda
 

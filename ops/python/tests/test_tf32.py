@@ -1,7 +1,5 @@
 """Every way to the tensor cores rounds f32 to TF32. Truncation would shrink results by 7e-4."""
 
-import re
-
 import pytest
 import torch
 
@@ -23,7 +21,6 @@ LAYERS = [
     ((8, 3, 64, 64), (64, 3, 7, 7), FIRST, {"padding": 3, "stride": 2}),
     ((8, 66, 31, 31), (72, 66, 1, 1), LAST, {}),
 ]
-PLANS = 12
 
 
 def calls():
@@ -47,29 +44,27 @@ def overrides():
 
 
 @pytest.mark.parametrize(
-    ("schedule", "loaders"),
-    [("wgmma", {"box", "window", "halo", "reg_transpose", "gather", "computed"}), ("mma", {"gather", "computed"})],
+    ("schedule", "loader"),
+    [("wgmma", loader) for loader in ("box", "window", "halo", "reg_transpose", "gather", "computed")]
+    + [("mma", loader) for loader in ("gather", "computed")],
 )
-def test_no_loader_truncates(schedule, loaders, overrides):
+def test_no_loader_truncates(schedule, loader, overrides):
     capability = torch.cuda.get_device_capability()
     if capability < (8, 0) or (schedule == "wgmma" and capability != (9, 0)):
         pytest.skip(f"this card has no {schedule}")
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     gk.set_schedule(schedule)
-    worst = {}
+    overrides(plan=loader)
+    biases = []
     for call, expected in calls():
-        for plan in range(PLANS):
-            overrides(plan=str(plan))
-            before = gk.statistics()
-            error = call().double() - expected
-            [label] = (gk.statistics() - before).labels
-            bias, size = (
-                ((error * expected).sum() / expected.square().sum()).item(),
-                (error.norm() / expected.norm()).item(),
-            )
-            # The tensor cores also truncate their sums, which costs about 1e-6 for each thousand terms.
-            assert abs(bias) < 2e-5 and 1e-4 < size < 3.3e-4, label
-            for loader in re.findall("[a-z_]+", label.split(" | ")[-1].split()[3]):
-                worst[loader] = max(worst.get(loader, (0, 0)), (abs(bias), size))
-    print(schedule, {loader: f"bias {bias:.1e}, error {size:.1e}" for loader, (bias, size) in worst.items()})
-    assert loaders <= worst.keys()
+        before = gk.statistics()
+        error = call().double() - expected
+        [label] = (gk.statistics() - before).labels
+        bias = ((error * expected).sum() / expected.square().sum()).item()
+        size = (error.norm() / expected.norm()).item()
+        # The tensor cores also truncate their sums, which costs about 1e-6 for each thousand terms.
+        assert abs(bias) < 2e-5 and 1e-4 < size < 3.3e-4, label
+        if loader in label:
+            biases.append(abs(bias))
+    assert biases, "no layer has a plan with this loader"
+    print(f"{schedule} {loader}: a bias of at most {max(biases):.1e} in {len(biases)} layers")
