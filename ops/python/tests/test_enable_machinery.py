@@ -246,3 +246,18 @@ def test_the_block_can_be_inside_a_compiled_function():
         y, routing = run(x)
         assert_close(y, model(x + 1))
         assert routing.taken["conv2d"] == 2
+
+
+@pytest.mark.parametrize("shape", [(2, 11, 5, 7), (11, 5, 7)])
+def test_a_first_call_in_a_capture_runs_no_kernel_of_pytorchs(shape, monkeypatch):
+    x, w = torch.randn(shape, requires_grad=True), torch.randn(13, 11, 3, 3, requires_grad=True)
+
+    def step():
+        y = torch.nn.functional.max_pool2d(torch.conv2d(x, w, padding=(7, 5)), (5, 3))
+        return y, *torch.autograd.grad(y.sum(), (x, w))
+
+    expected = step()
+    with monkeypatch.context() as patch, gk.enable(strict=True):
+        patch.setattr("gk._routing.route.is_capturing", lambda x: True)
+        patch.setattr("gk._routing.layouts.Layouts.learn", lambda *args: pytest.fail("PyTorch's kernel ran"))
+        torch.testing.assert_close(step(), expected, rtol=1e-4, atol=1e-4)

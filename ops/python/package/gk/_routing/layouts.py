@@ -4,7 +4,7 @@ They depend on the kernel that it picks, in ways that it does not publish and th
 asked, by running its kernel, and the answer serves all calls that differ only in how large their dimensions are.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -51,29 +51,33 @@ def without_sizes(arg: Any) -> Hashable:
     return arg.dtype, arg.device, (arg.shape, arg.stride(), None) if order is None else (ones(arg.shape), order)
 
 
+def kind_of(args: Sequence[Any], backend: Hashable, outputs: Sequence[Output]) -> Hashable:
+    """What the calls that share an answer have in common."""
+    settings = [setting() for setting in (CUDA_BACKENDS if args[0].is_cuda else CPU_BACKENDS)]
+    return (backend, *settings, *map(without_sizes, args), *(ones(shape) for shape, _ in outputs))
+
+
 class Layouts:
     """What is known of the results of one of PyTorch's ops."""
 
     def __init__(self) -> None:
         self.orders: dict[Hashable, list[Sizes]] = {}
 
-    def strides(
-        self, args: Sequence[Any], backend: Hashable, outputs: Sequence[Output], run: Callable[[], Sequence[Tensor]]
-    ) -> list[Sizes] | None:
-        """The strides of a call's results, or `None` if they do not have the shapes and types of `outputs`.
+    def known(self, args: Sequence[Any], backend: Hashable, outputs: Sequence[Output]) -> list[Sizes] | None:
+        """The strides of a call's results, if PyTorch has answered for one like it."""
+        if orders := self.orders.get(kind_of(args, backend, outputs)):
+            return [dense_strides(shape, order) for (shape, _), order in zip(outputs, orders, strict=True)]
+        return None
 
-        `run` makes the call in PyTorch. If PyTorch refuses the call, its error passes through.
-        """
-        settings = [setting() for setting in (CUDA_BACKENDS if args[0].is_cuda else CPU_BACKENDS)]
-        key = (backend, *settings, *map(without_sizes, args), *(ones(shape) for shape, _ in outputs))
-        if known := self.orders.get(key):
-            return [dense_strides(shape, order) for (shape, _), order in zip(outputs, known, strict=True)]
-        results = run()
+    def learn(
+        self, args: Sequence[Any], backend: Hashable, outputs: Sequence[Output], results: Sequence[Tensor]
+    ) -> list[Sizes] | None:
+        """The strides of PyTorch's results for a call, or `None` if they lack the shapes and types of `outputs`."""
         if [(result.shape, result.dtype) for result in results] != outputs:
             return None
         orders = [order for order in map(exact_order, results) if order is not None]
         if len(orders) == len(results):
             if len(self.orders) >= ANSWERS:
                 self.orders.clear()
-            self.orders[key] = orders
+            self.orders[kind_of(args, backend, outputs)] = orders
         return [result.stride() for result in results]

@@ -11,7 +11,7 @@ from torch._C import DispatchKey, DispatchKeySet, _has_torch_function, _is_traci
 from .._library import SHIPPED
 from .._native import Error, Plans
 from .context import Context, within
-from .layouts import Layouts, Output, dimension_order
+from .layouts import Layouts, Output, Sizes, dimension_order
 from .registry import Kernel
 from .translate import Step, Translation
 
@@ -43,6 +43,14 @@ def obstacle(step: Step, args: tuple[Any, ...]) -> str | None:
         if x.dtype not in spec.accepted(param.tensor):
             return f"of type {x.dtype}"
     return None
+
+
+def is_capturing(x: Tensor) -> bool:
+    """Whether work on a tensor's device is being recorded in a CUDA graph."""
+    if not x.is_cuda:
+        return False
+    with torch.cuda.device(x.device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 class Route:
@@ -78,7 +86,7 @@ class Route:
         if plain and not reason:
             if any(isinstance(x, Tensor) and x.numel() == 0 for x in args):
                 return name, pytorch()  # There is nothing to compute, and PyTorch has its own idea of the shapes.
-            if done := self.plans.run(args) or (self._plan(call, name, pytorch, args) and self.plans.run(args)):
+            if done := self.plans.run(args) or ((plans := self._plan(call, name, pytorch, args)) and plans.run(args)):
                 return done
             reason = "with these arguments"
         results = pytorch()  # first, so that a call that is a mistake gets PyTorch's error
@@ -86,8 +94,10 @@ class Route:
             context.leave(name, reason)
         return None, results
 
-    def _plan(self, call: Translation, name: str | None, pytorch: Callable[[], Any], args: tuple[Any, ...]) -> bool:
-        """Adds a plan for the call, unless gk refuses it."""
+    def _plan(
+        self, call: Translation, name: str | None, pytorch: Callable[[], Any], args: tuple[Any, ...]
+    ) -> Plans | None:
+        """Plans the call, unless gk refuses it."""
         batch = int(call.unbatched)
 
         def arguments(step: Step) -> tuple[Any, ...]:
@@ -97,6 +107,9 @@ class Route:
         def outputs_of(step: Step) -> list[Output]:
             return [(shape[batch:], dtype) for shape, _, dtype in SHIPPED[step.op].native.outputs(arguments(step))]
 
+        def own_strides(step: Step) -> list[Sizes]:
+            return [strides[batch:] for _, strides, _ in SHIPPED[step.op].native.outputs(arguments(step))]
+
         def pytorchs_results() -> list[Tensor]:
             results = pytorch()
             if len(call.steps) > 1:
@@ -105,14 +118,19 @@ class Route:
 
         try:
             if call.forward and outputs_of(call.forward)[0] != (args[0].shape, args[0].dtype):
-                return False
+                return None
             outputs = {step.op: outputs_of(step) for step in call.steps if step}
         except Error:
-            return False
+            return None
         every = [output for some in outputs.values() for output in some]
-        found = self.layouts.strides(args, call.backend(), every, pytorchs_results)
+        plans, found = self.plans, self.layouts.known(args, call.backend(), every)
+        if found is None and is_capturing(args[0]):
+            # PyTorch's kernel would be recorded too, and cuDNN spoils a capture if it has to set itself up. So this one
+            # call gets gk's own strides, from a plan that is not kept.
+            plans, found = Plans(), [strides for step in call.steps if step for strides in own_strides(step)]
+        found = found or self.layouts.learn(args, call.backend(), every, pytorchs_results())
         if found is None:
-            return False
+            return None
         remaining = iter(found)
 
         def describe(step: Step) -> tuple[Any, ...]:
@@ -120,5 +138,5 @@ class Route:
             orders = [[0] * batch + [dim + batch for dim in dimension_order(*layout)] for layout in layouts]
             return SHIPPED[step.op].native, arguments(step), step.sources, list(zip(orders, layouts, strict=True))
 
-        self.plans.add(args, name, [step and describe(step) for step in call.steps])
-        return True
+        plans.add(args, name, [step and describe(step) for step in call.steps])
+        return plans
