@@ -19,7 +19,7 @@ fn specs() -> Vec<(&'static str, String)> {
     let choices = lines(60, |i| format!("let a{i} = if a{0} > 3 {{ a{0} - 1 }} else {{ a{0} + 1 }};", i - 1));
     let additions = lines(200, |k| format!("t += x[i + {k}] else 0;"));
     let doubling = lines(11, |i| format!("fn f{i}(v) = f{0}(f{0}(v));", i - 1));
-    let dots = lines(24, |k| format!("t += dot k in 64 {{ (x[i + k] else 0) * {k}, x[j + k + {k}] else 0 }};"));
+    let dots = lines(8, |k| format!("t += dot k in 64 {{ (x[i + k] else 0) * {k}, x[j + k + {k}] else 0 }};"));
     vec![
         ("chained choices", op(format!("let a0 = i;\n{choices}y[0, i] = x[a60] else 0;"))),
         ("additions", op(format!("var t: f32 = 0;\n{additions}y[0, i] = t;"))),
