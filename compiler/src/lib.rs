@@ -14,15 +14,21 @@
 //! installed has no sources to read, and passes `Disk::with_library(gk_ops::SOURCES)`.
 
 pub mod cuda;
+#[doc(hidden)]
+pub mod gradient;
 mod launcher;
+mod lower;
 pub mod passes;
 mod shipped;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use gk_dsl::{Diagnostic, Diagnostics, Disk, Loader};
-use gk_ir::{GridId, Op};
+use gk_ir::{Grad, GridId, Op};
+use gradient::Request;
 use launcher::Launchers;
+use lower::Origin;
 use proc_macro2::TokenStream;
 pub use shipped::Shipped;
 
@@ -46,30 +52,54 @@ pub struct CompiledOp {
     pub op: Op,
     /// The CUDA source of each of its grids, those of its forms included.
     pub cuda: Vec<String>,
+    /// Its IR before it was lowered, which its gradients are derived from.
+    #[doc(hidden)]
+    pub written: Op,
 }
 
 /// Compiles spec files together. What they share appears once.
 pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
-    gk_dsl::compile_files(paths, loader).map(Compiled::from)
+    gk_dsl::compile_files(paths, loader).and_then(Compiled::new)
 }
 
 /// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
 pub fn compile_text(path: impl AsRef<Path>, text: &str, loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
-    gk_dsl::compile(path.as_ref(), text, loader).map(Compiled::from)
+    gk_dsl::compile(path.as_ref(), text, loader).and_then(Compiled::new)
 }
 
-impl From<gk_dsl::Module> for Compiled {
-    fn from(module: gk_dsl::Module) -> Self {
-        let lower = |mut op: Op| {
-            passes::add_forms(&mut op);
-            let cuda = (0..op.grids.len()).map(|grid| cuda::emit(&op, GridId(grid))).collect();
-            CompiledOp { op, cuda }
-        };
-        Self { ops: module.ops.into_iter().map(lower).collect(), files: module.files, warnings: module.warnings }
-    }
+/// Compiles an op that computes some gradients of another.
+#[doc(hidden)]
+pub fn compile_gradient(op: &Op, request: &Request) -> Result<CompiledOp, Diagnostics> {
+    let derived = gradient::derive(op, request).map_err(|why| why.report(op, &no_gradient(op)))?;
+    CompiledOp::new(derived, Origin::Derived)
+}
+
+fn no_gradient(op: &Op) -> String {
+    format!("cannot derive the gradient of `{}`", op.name)
 }
 
 impl CompiledOp {
+    fn new(written: Op, origin: Origin) -> Result<Self, Diagnostics> {
+        let mut op = written.clone();
+        lower::lower(&mut op, origin)
+            .map_err(|why| why.report(&op, &format!("cannot compile the `+=` of `{}`", op.name)))?;
+        passes::add_forms(&mut op);
+        let emit = |grid: usize| match op.grids[grid].accumulated.is_empty() {
+            true => cuda::emit(&op, GridId(grid)),
+            false => String::new(),
+        };
+        Ok(Self { cuda: (0..op.grids.len()).map(emit).collect(), op, written })
+    }
+
+    /// The op that is derived for all of this one's gradients, as a spec.
+    pub fn gradient(&self) -> Result<String, Diagnostics> {
+        let (op, request) = (&self.written, Request::all(&self.written));
+        if request.inputs.is_empty() || request.outputs.is_empty() {
+            return Ok(format!("// `{}` does not take floats and give floats, so it has no gradient.\n", op.name));
+        }
+        Ok(gradient::derive(op, &request).map_err(|why| why.report(op, &no_gradient(op)))?.to_string())
+    }
+
     /// The op once for each of its forms, as a spec. It is empty if there are none.
     pub fn forms(&self) -> String {
         let op = &self.op;
@@ -85,6 +115,22 @@ impl CompiledOp {
 }
 
 impl Compiled {
+    fn new(gk_dsl::Module { ops: written, files, warnings, .. }: gk_dsl::Module) -> Result<Self, Diagnostics> {
+        let mut names: HashSet<_> = written.iter().map(|op| op.name.clone()).collect();
+        let (mut ops, mut derived) = (Vec::new(), Vec::new());
+        for mut op in written {
+            if op.grad == Some(Grad::Derived) {
+                let callees = gradient::derive_lines(&mut op, &mut names);
+                derived.extend(callees.map_err(|why| why.report(&op, &no_gradient(&op)))?);
+            }
+            ops.push(CompiledOp::new(op, Origin::Written)?);
+        }
+        for op in derived {
+            ops.push(CompiledOp::new(op, Origin::Derived)?);
+        }
+        Ok(Self { ops, files, warnings })
+    }
+
     /// The Rust source of each op's launchers, formatted, with the names `IR` and `CUDA` in place of those texts.
     pub fn launchers(&self) -> Vec<String> {
         Launchers::new(&self.ops).listings()
@@ -92,7 +138,7 @@ impl Compiled {
 
     /// The name and the text of each snapshot: `OP.rs` for an op's launchers, and `OP.cu` for its CUDA.
     pub fn snapshots(&self) -> Vec<(String, String)> {
-        let texts = self.ops.iter().zip(self.launchers()).flat_map(|(CompiledOp { op, cuda }, launcher)| {
+        let texts = self.ops.iter().zip(self.launchers()).flat_map(|(CompiledOp { op, cuda, .. }, launcher)| {
             [(format!("{}.rs", op.name), launcher), (format!("{}.cu", op.name), cuda.join("\n"))]
         });
         texts.collect()

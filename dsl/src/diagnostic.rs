@@ -31,6 +31,13 @@ impl Diagnostics {
         &self.0
     }
 
+    /// A mistake that a later stage finds in the IR, which knows lines but not their text.
+    #[doc(hidden)]
+    pub fn on_line(file: &str, line: usize, message: String, hint: &str) -> Self {
+        let rendered = format!("error: {message}\n --> {file}:{line}\n  = help: {hint}");
+        Self(vec![Diagnostic { rendered, message, path: file.into(), position: Some((line, 1)) }])
+    }
+
     pub(crate) fn unreadable(path: PathBuf, why: impl fmt::Display) -> Self {
         let message = format!("cannot read {}: {why}", path.display());
         Self(vec![Diagnostic { rendered: format!("error: {message}"), message, path, position: None }])

@@ -138,7 +138,7 @@ fn spaced(left: &Token, right: &Token) -> bool {
         (_, open_angle | close_angle | close_bracket | close_paren) => false,
         (_, open_bracket) => matches!(right.parents[1], list | tune),
         (_, open_paren) => {
-            !matches!(right.parents, [arguments | fn_params | params | elem | grad_line, _] | [names, grad])
+            !matches!(right.parents, [arguments | fn_params | params | elem, _] | [names, grad | grad_line])
         }
         _ => true,
     }

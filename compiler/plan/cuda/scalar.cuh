@@ -142,6 +142,39 @@ GK_FN T min(A a, B b) {
   return a < b || a != a ? T(a) : T(b);
 }
 
+#define GK_BITWISE(name, symbol)                      \
+  template <class A, class B, class T = Common<A, B>> \
+  GK_FN T name(A a, B b) {                            \
+    return T(a symbol b);                             \
+  }
+GK_BITWISE(bit_and, &)
+GK_BITWISE(bit_or, |)
+GK_BITWISE(bit_xor, ^)
+#undef GK_BITWISE
+
+// A count that is negative, or too large for the type, shifts every bit out.
+template <class A, class B, class T = Common<A, B>>
+GK_FN T shl(A a, B count) {
+  return u64(count) < 8 * sizeof(T) ? T(Wrapping<T>(a) << count) : T(0);
+}
+template <class A, class B, class T = Common<A, B>>
+GK_FN T shr(A a, B count) {
+  return u64(count) < 8 * sizeof(T) ? T(T(a) >> count) : T(a < 0 ? -1 : 0);
+}
+
+// Philox4x32-10. Four neighbouring places share a block, which a thread that has them all computes once.
+GK_FN i64 random_bits(i64 seed, i64 place) {
+  const u64 block = u64(place) >> 2;
+  u32 a = u32(block), b = u32(block >> 32), c = 0, d = 0, low = u32(seed), high = u32(u64(seed) >> 32);
+#pragma unroll
+  for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
+    const u64 first = u64(a) * 0xD2511F53, second = u64(c) * 0xCD9E8D57;
+    a = u32(second >> 32) ^ b ^ low, b = u32(second);
+    c = u32(first >> 32) ^ d ^ high, d = u32(first);
+  }
+  return place & 2 ? (place & 1 ? d : c) : (place & 1 ? b : a);
+}
+
 template <class T>
 GK_FN bool is_nan(T a) {
   return a != a;

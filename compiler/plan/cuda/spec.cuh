@@ -163,6 +163,20 @@ GK_FN auto subscripts(const Items&... items) {
   return all;
 }
 
+template <int RANK, class... Steps>
+GK_FN Index position(const Point& p, const Indices<RANK>& indices, List<Steps...>) {
+  Index total = 0;
+  int i = 0;
+  ((total += indices.at[i++] * Steps::get(p)), ...);
+  return total;
+}
+
+// The place of a pack's coordinates in row-major order. The launch has sorted and merged their dimensions.
+template <int PACK, class At, int RANK>
+GK_FN Index position(At& at, const Indices<RANK>& indices) {
+  return position(at.point, indices, Nth<PACK, Launch::Positions>());
+}
+
 // With CHECKED, the launch has found which dimensions this access can leave. Without, it has proved that there are
 // none.
 template <int SITE, bool CHECKED, int VIEW, class At, class Fallback, class I>

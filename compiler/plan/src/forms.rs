@@ -64,7 +64,7 @@ impl<'e> Expansion<'e> {
             Step::Allocate(id) => self.allocate(*id)?,
             Step::Launch(id) => self.launch(*id)?,
             Step::Require(..) => {}
-            Step::Check(..) | Step::If(..) => unreachable!("no pass puts these in a form"),
+            Step::Check(..) | Step::Prove(_) | Step::If(..) => unreachable!("no pass puts these in a form"),
         }
         Ok(())
     }

@@ -332,19 +332,17 @@ impl<'a> Problem<'a> {
         self.sites.iter().enumerate().filter(|(_, site)| site.condition != Condition::Never)
     }
 
-    /// Whether no other access of a point can reach a store's element, so that their order does not matter.
+    /// Whether no other store of a point can reach a store's element, so that it can wait. Loads of it come first.
     pub fn stores_alone(&self, store: &Site) -> bool {
         let address = |site: &Site| {
-            site.strided
-                .as_ref()
-                .filter(|_| site.is_store && site.scopes.is_empty())
-                .map(|memory| memory.address().sorted())
+            site.strided.as_ref().filter(|_| site.scopes.is_empty()).map(|memory| memory.address().sorted())
         };
         let own = address(store);
         let is_apart = |other: &Site| {
             own.as_ref().zip(address(other)).is_some_and(|(a, b)| a.terms == b.terms && a.constant != b.constant)
         };
-        self.live_sites().filter(|(_, site)| site.view == store.view && !is_apart(site)).take(2).count() == 1
+        let rivals = self.live_sites().filter(|(_, site)| site.is_store && site.view == store.view && !is_apart(site));
+        rivals.take(2).count() == 1
     }
 
     /// The bytes that a site moves to or from memory, if caches catch all its repeats.

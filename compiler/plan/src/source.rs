@@ -90,6 +90,7 @@ impl Problem<'_> {
                 cpp!("View", view.layout.dtype, list("size", &view.layout.shape), list("stride", &view.layout.strides))
             }
         };
+        let steps = |(pack, steps): (usize, &Vec<i64>)| cpp!("List"; steps.iter().enumerate().map(|(d, &step)| Code::size(format!("pack {pack} step {d}"), step)));
         // The spec's own grid, since `bound` has replaced its packs.
         let grid = &bound.op.grids[bound.binding.grid.0];
         let inner = grid.statements().into_iter().filter(|stmt| stmt.is_scope()).map(|stmt| stmt.coords().to_vec());
@@ -100,6 +101,7 @@ impl Problem<'_> {
             .using("Integers", cpp!("List"; bound.grid.captures.iter().filter_map(integer)))
             .using("Floats", cpp!("List"; (0..floats as i64).map(Code::known)))
             .using("Views", cpp!("List"; bound.views.iter().enumerate().map(view)))
+            .using("Positions", cpp!("List"; bound.positions.iter().enumerate().map(steps)))
             .using("Scopes", cpp!("List"; scopes));
         // An array cannot be empty.
         let checks: String = (0..self.sites.len()).map(|site| format!("{}, ", literal(self.checks(site)))).collect();

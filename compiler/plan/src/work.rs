@@ -14,6 +14,7 @@ pub fn of(expr: &Expr) -> f64 {
         ExprKind::Binary(_, a, _) if a.ty == Type::Index => 0.25,
         ExprKind::Binary(Binary::And | Binary::Or, ..) => 0.25,
         ExprKind::Binary(Binary::Div | Binary::Pow, ..) => 8.0,
+        ExprKind::Binary(Binary::RandomBits, ..) => 20.0,
         ExprKind::Unary(Unary::Neg | Unary::Not | Unary::Abs | Unary::IsNan, _) => 0.5,
         ExprKind::Unary(..) => 8.0,
         ExprKind::Binary(..) | ExprKind::Select(..) | ExprKind::Cast(_) => 1.0,

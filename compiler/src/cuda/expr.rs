@@ -1,6 +1,6 @@
 //! Expressions and types in C++.
 
-use gk_ir::{AccessId, Binary, Class, DType, Elem, Expr, ExprKind, Type, Unary, ViewId};
+use gk_ir::{AccessId, Binary, DType, Elem, Expr, ExprKind, Type, Unary, ViewId};
 
 use super::Emitter;
 
@@ -49,18 +49,9 @@ impl Emitter<'_> {
         }
     }
 
-    fn is_float(&self, elem: &Elem) -> bool {
-        match elem {
-            Elem::Fixed(dtype) => dtype.is_float(),
-            Elem::Param(id) => self.op.types[id.0].class == Class::Float,
-            Elem::Acc(inner) => self.is_float(inner),
-            Elem::Promote(a, b) => self.is_float(a) || self.is_float(b),
-        }
-    }
-
     /// Whether C++'s own `+`, `-` and `*` are right for a type. They are not for tensor integers, which wrap.
     fn has_operators(&self, ty: &Type) -> bool {
-        !matches!(ty, Type::Value(elem) if !self.is_float(elem))
+        !matches!(ty, Type::Value(elem) if !self.op.holds_floats(elem))
     }
 
     fn at_least(&self, binds: Binds, expr: &Expr) -> String {
@@ -84,6 +75,10 @@ impl Emitter<'_> {
                 return (format!("-{}", self.at_least(Binds::Atom, a)), Binds::Prefix);
             }
             ExprKind::Unary(Unary::IsNan, a) => format!("gk::is_nan({})", self.expr(a)),
+            ExprKind::Unary(Unary::Position, a) => match a.ty {
+                Type::Pack(pack) => format!("gk::position<{}>(at, {})", pack.0, self.expr(a)),
+                _ => unreachable!("only a pack's coordinates have a position"),
+            },
             ExprKind::Unary(op, a) => format!("gk::{}({})", format!("{op:?}").to_lowercase(), self.expr(a)),
             ExprKind::Binary(op, a, b) => return self.binary(*op, a, b),
             ExprKind::Select(condition, then, otherwise) => {
@@ -124,7 +119,14 @@ impl Emitter<'_> {
             Binary::And => ("&&", Binds::And, Binds::And),
             Binary::Or => ("||", Binds::Or, Binds::Or),
             _ => {
-                let name = if op == Binary::CeilDiv { "cdiv".into() } else { format!("{op:?}").to_lowercase() };
+                let name = match op {
+                    Binary::BitAnd => "bit_and",
+                    Binary::BitOr => "bit_or",
+                    Binary::BitXor => "bit_xor",
+                    Binary::Shl if a.ty == Type::Index => "shl<Index, Index>",
+                    Binary::CeilDiv | Binary::RandomBits => op.name(),
+                    _ => &format!("{op:?}").to_lowercase(),
+                };
                 return (format!("gk::{name}({}, {})", self.expr(a), self.expr(b)), Binds::Atom);
             }
         };

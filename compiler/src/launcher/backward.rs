@@ -1,8 +1,10 @@
 //! Backward launchers, from `grad` blocks.
 
+use std::collections::HashSet;
+
 use gk_ir::{Grad, GradLine, ParamKind, Role, TensorId};
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{format_ident, quote};
 
 use super::params::Argument;
 use super::steps::{is_check, tuple};
@@ -17,6 +19,7 @@ impl Launcher<'_> {
                 quote!(#types #function)
             }
             Grad::Via(other) => self.backward_via(all.get(other)),
+            Grad::Derived => unreachable!("it has been replaced by lines"),
         })
     }
 
@@ -38,10 +41,12 @@ impl Launcher<'_> {
     }
 
     fn gradient_types(&self, lines: &[GradLine]) -> TokenStream {
-        let names: Vec<_> = lines.iter().map(|line| &self.names.tensors[line.input.0]).collect();
+        let mut seen = HashSet::new();
+        let inputs: Vec<_> = lines.iter().flat_map(|line| &line.inputs).filter(|input| seen.insert(*input)).collect();
+        let names: Vec<_> = inputs.iter().map(|input| &self.names.tensors[input.0]).collect();
         let [asks, gives] = ["Whether to compute the gradient of", "The gradient of"].map(|words| {
-            let doc = |line: &GradLine| docs::attributes(&format!("{words} `{}`.", self.op.tensors[line.input.0].name));
-            lines.iter().map(doc).collect::<Vec<_>>()
+            let doc = |input: &&TensorId| docs::attributes(&format!("{words} `{}`.", self.op.tensors[input.0].name));
+            inputs.iter().map(doc).collect::<Vec<_>>()
         });
         quote! {
             #[doc = " Which gradients [`backward`] computes."]
@@ -91,7 +96,7 @@ impl Launcher<'_> {
         arguments.extend(self.arguments(quote!()));
         let doc = docs::attributes(&(doc + "- the forward call's arguments"));
         let (bind, steps) = (self.bind(), self.steps(self.op.steps.iter().filter(|step| is_check(step))));
-        let lines = lines.iter().map(|line| self.grad_line(line, all.get(&line.op)));
+        let lines = (0..lines.len()).map(|position| self.grad_line(lines, position, all));
         quote! {
             #doc
             pub fn backward(wanted: Wanted, #(#arguments),*) -> Result<Gradients> {
@@ -105,7 +110,8 @@ impl Launcher<'_> {
         }
     }
 
-    fn grad_line(&self, line: &GradLine, callee: &Launcher<'_>) -> TokenStream {
+    fn grad_line(&self, lines: &[GradLine], position: usize, all: &Launchers<'_>) -> TokenStream {
+        let (line, callee) = (&lines[position], all.get(&lines[position].op));
         let module = &callee.names.op;
         let (mut arguments, mut options) = (Vec::new(), quote!(&super::#module::Options::new()));
         for ((param, name), argument) in callee.params().zip(&line.arguments) {
@@ -124,13 +130,28 @@ impl Launcher<'_> {
         }
         arguments.extend(callee.has_options().then_some(options));
         arguments.extend(callee.leading_input().is_none().then(|| self.device()));
-        let input = &self.names.tensors[line.input.0];
-        let present = self.op.tensors[line.input.0].is_optional().then(|| quote!(&& #input.is_some()));
-        let (label, tensor) = (format!("d({})", self.op.tensors[line.input.0].name), self.pass(line.input, false));
+        let gives = |lines: &[GradLine], input| lines.iter().any(|other| other.inputs.contains(input));
+        let (mut needs, mut results, mut keeps) = (Vec::new(), Vec::new(), Vec::new());
+        let mut spare = self.names.spare.clone();
+        for id in &line.inputs {
+            let (input, tensor) = (&self.names.tensors[id.0], &self.op.tensors[id.0]);
+            let present = tensor.is_optional().then(|| quote!(&& #input.is_some()));
+            let missing = gives(&lines[..position], id).then(|| quote!(&& gradients.#input.is_none()));
+            let need = needs.push_mut(quote!(wanted.#input #present #missing));
+            let (label, argument) = (format!("d({})", tensor.name), self.pass(*id, false));
+            let only = line.inputs.len() == 1;
+            let result =
+                results.push_mut(if only { format_ident!("gradient") } else { spare.fresh(&format!("d{input}")) });
+            let keep = quote!(gradients.#input = Some(check.gradient(#label, #argument, #result)?););
+            keeps.push(if only { keep } else { quote!(if #need { #keep }) });
+        }
+        let has_substitutes = line.inputs.iter().all(|id| gives(&lines[position + 1..], id));
+        let condition = if has_substitutes { quote!(#(#needs)&&*) } else { quote!(#(#needs)||*) };
+        let (results, unsupplied) = (tuple(results), line.inputs.iter().map(|_| quote!(None)));
         quote! {
-            if wanted.#input #present {
-                let gradient = super::#module::launch(#(#arguments,)* None)?;
-                gradients.#input = Some(check.gradient(#label, #tensor, gradient)?);
+            if #condition {
+                let #results = super::#module::launch(#(#arguments,)* #(#unsupplied),*)?;
+                #(#keeps)*
             }
         }
     }

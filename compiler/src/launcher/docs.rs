@@ -56,7 +56,8 @@ impl Launcher<'_> {
             arguments += "- `device`: Where the op runs.\n";
         }
         let results: String = op.outputs.iter().map(|&id| item(&self.names.tensors[id.0], Some(id), "")).collect();
-        sections.extend([format!("# Arguments\n{}", arguments.trim_end()), format!("# Results\n{results}")]);
+        sections.push(format!("# Arguments\n{}", arguments.trim_end()));
+        sections.extend((!results.is_empty()).then(|| format!("# Results\n{results}")));
         sections.join("\n\n")
     }
 

@@ -15,6 +15,10 @@ enum Binds {
     Or,
     And,
     Comparison,
+    BitOr,
+    BitXor,
+    BitAnd,
+    Shift,
     Sum,
     Product,
     Prefix,
@@ -195,6 +199,7 @@ fn unary(operation: Unary, ty: &Type, a: Code) -> Code {
             let a = a.1;
             return Code::postfix(quote!(erf(#a)));
         }
+        Unary::Position => unreachable!("the host has no coordinates"),
         Unary::Abs => "abs",
         Unary::IsNan => "is_nan",
         Unary::Exp => "exp",
@@ -234,6 +239,12 @@ fn binary(operation: Binary, ty: &Type, a: Code, b: Code) -> Code {
         Binary::Mul => (Binds::Product, quote!(*)),
         Binary::Div => (Binds::Product, quote!(/)),
         Binary::Rem => (Binds::Product, quote!(%)),
+        Binary::BitAnd => (Binds::BitAnd, quote!(&)),
+        Binary::BitOr => (Binds::BitOr, quote!(|)),
+        Binary::BitXor => (Binds::BitXor, quote!(^)),
+        Binary::Shl => (Binds::Shift, quote!(<<)),
+        Binary::Shr => (Binds::Shift, quote!(>>)),
+        Binary::RandomBits => unreachable!("the checker keeps random numbers off the host"),
         Binary::Eq => (Binds::Comparison, quote!(==)),
         Binary::Ne => (Binds::Comparison, quote!(!=)),
         Binary::Lt => (Binds::Comparison, quote!(<)),

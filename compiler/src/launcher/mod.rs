@@ -35,7 +35,7 @@ struct Launcher<'a> {
 impl<'a> Launchers<'a> {
     pub fn new(ops: &'a [CompiledOp]) -> Self {
         let mut namer = Namer::for_ops();
-        let launcher = |CompiledOp { op, cuda }: &'a CompiledOp| Launcher {
+        let launcher = |CompiledOp { op, cuda, .. }: &'a CompiledOp| Launcher {
             op,
             cuda,
             names: Names::new(op, namer.fresh(&op.name)),
@@ -92,7 +92,8 @@ impl Launcher<'_> {
 
     fn items(&self, all: &Launchers<'_>, embedded: TokenStream) -> TokenStream {
         let (name, public) = (&self.names.op, !self.op.private);
-        let (function, into) = public.then(|| (self.function(), self.function_into())).unzip();
+        let function = public.then(|| self.function());
+        let into = (public && !self.op.outputs.is_empty()).then(|| self.function_into());
         let options = match &self.op.grad {
             Some(Grad::Via(other)) if self.has_options() => {
                 let other = &all.get(other).names.op;

@@ -51,6 +51,7 @@ impl<'a> Launcher<'a> {
 
     fn rust_type(&self, param: &Param) -> TokenStream {
         match &param.kind {
+            ParamKind::Tensor(tensor) if self.op.updated.contains(tensor) => quote!(&mut Tensor),
             ParamKind::Tensor(tensor) if self.op.tensors[tensor.0].is_optional() => quote!(Option<&Tensor>),
             ParamKind::Tensor(_) => quote!(&Tensor),
             ParamKind::Scalar(var) => scalar_type(&self.op.vars[var.0].ty),

@@ -31,15 +31,18 @@ impl Launcher<'_> {
 
     fn start_call(&self) -> TokenStream {
         let device = self.device();
-        let inputs = self.op.signature().into_iter().map(|input| {
-            let (label, tensor) = (&self.op.tensors[input.tensor.0].name, self.optional(input.tensor));
+        let named = |id: TensorId, tensor: TokenStream| {
+            let label = &self.op.tensors[id.0].name;
             quote!((#label, #tensor))
-        });
-        let (labels, outputs) = (self.op.outputs.iter().map(|output| &self.op.tensors[output.0].name), self.outputs());
+        };
+        let read = self.op.signature().into_iter().map(|input| input.tensor).filter(|id| !self.op.updated.contains(id));
+        let inputs = read.map(|id| named(id, self.optional(id)));
+        let supplied = self.op.outputs.iter().zip(self.outputs()).map(|(&id, name)| named(id, quote!(#name)));
+        let outputs = supplied.chain(self.op.updated.iter().map(|&id| named(id, self.optional(id))));
         quote! {
             let mut call = Call::new(&PROGRAM, #device, Arguments {
                 inputs: &[#(#inputs),*],
-                outputs: &[#((#labels, #outputs)),*],
+                outputs: &[#(#outputs),*],
             })?;
         }
     }
@@ -80,7 +83,8 @@ impl Launcher<'_> {
                 quote!(require!(check, #at, #condition, #message);)
             }
             Step::Allocate(tensor) => self.allocate(*tensor),
-            Step::Launch(grid) => self.launch(*grid),
+            Step::Launch(grid) => self.launch(quote!(launch), *grid),
+            Step::Prove(grid) => self.launch(quote!(prove), *grid),
             Step::If(_, condition, then, otherwise) => {
                 let (condition, then) = (self.expr(condition), self.steps(then));
                 let otherwise = (!otherwise.is_empty()).then(|| self.steps(otherwise)).into_iter();
@@ -137,7 +141,7 @@ impl Launcher<'_> {
         }
     }
 
-    fn launch(&self, id: GridId) -> TokenStream {
+    fn launch(&self, method: TokenStream, id: GridId) -> TokenStream {
         let grid = &self.op.grids[id.0];
         let (mut integers, mut floats) = (Vec::new(), Vec::new());
         for var in &grid.captures {
@@ -151,7 +155,7 @@ impl Launcher<'_> {
         let (position, types, packs) = (Literal::usize_unsuffixed(id.0), &self.names.types, &self.names.packs);
         let views = grid.views.iter().map(|view| self.optional(view.tensor));
         quote! {
-            call.launch(Launch {
+            call.#method(Launch {
                 grid: #position,
                 types: &[#(#types),*],
                 packs: &[#(#packs),*],
@@ -167,7 +171,7 @@ impl Launcher<'_> {
 pub(super) fn is_check(step: &Step) -> bool {
     match step {
         Step::Let(..) | Step::Check(..) | Step::Require(..) => true,
-        Step::Allocate(_) | Step::Launch(_) => false,
+        Step::Allocate(_) | Step::Launch(_) | Step::Prove(_) => false,
         Step::If(_, _, then, otherwise) => then.iter().chain(otherwise).all(is_check),
     }
 }

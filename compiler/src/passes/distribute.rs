@@ -7,7 +7,7 @@ use gk_ir::{Stmt, TensorId, VarId};
 
 use super::Rewrite;
 use super::draft::{Draft, Rewriter, axis};
-use super::slice::{assigned_outside, stores};
+use super::slice::stores;
 
 /// The most grids that one is cut into.
 const MOST_PIECES: usize = 16;
@@ -27,7 +27,7 @@ impl Rewriter<'_> {
     /// The grids to run in the place of a draft, or `None` to leave it whole.
     pub fn distribute(&mut self, draft: &Draft) -> Option<Vec<Draft>> {
         let effects: Vec<_> = (0..draft.body.len()).filter(|&position| stores(&draft.body[position])).collect();
-        let changes_a_var = |&position: &usize| !assigned_outside(&draft.body[position..=position]).is_empty();
+        let changes_a_var = |&position: &usize| !Stmt::assigned_outside(&draft.body[position..=position]).is_empty();
         if effects.len() > MOST_PIECES || effects.iter().any(changes_a_var) {
             return None;
         }

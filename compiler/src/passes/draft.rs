@@ -16,6 +16,8 @@ pub struct Draft {
     pub at: Location,
     pub axes: Vec<Axis>,
     pub tunes: Vec<Tune>,
+    pub accumulated: Vec<TensorId>,
+    pub scans: Vec<VarId>,
     pub body: Vec<Stmt>,
 }
 
@@ -26,7 +28,7 @@ pub struct Place {
     pub subscripts: Vec<Expr>,
 }
 
-/// Makes one form.
+/// Adds grids to an op, and gathers the host steps that run them: those of one form, or of a lowered op.
 pub struct Rewriter<'a> {
     pub op: &'a mut Op,
     pub recipe: Recipe,
@@ -54,7 +56,7 @@ impl Draft {
         let (blocked, unblocked): (Vec<_>, Vec<_>) = coords.into_iter().partition(|(_, blocked)| *blocked);
         let mut axes: Vec<_> = unblocked.into_iter().map(|(coord, _)| axis(vec![coord], false)).collect();
         axes.extend((!blocked.is_empty()).then(|| axis(blocked.into_iter().map(|(coord, _)| coord).collect(), true)));
-        Self { at, axes, tunes: Vec::new(), body }
+        Self { at, axes, tunes: Vec::new(), accumulated: Vec::new(), scans: Vec::new(), body }
     }
 
     /// Each coordinate, and whether it is blocked.
@@ -68,23 +70,35 @@ pub fn axis(coords: Vec<Coord>, blocked: bool) -> Axis {
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(op: &'a mut Op, grid: GridId, recipe: Recipe) -> (Self, Draft) {
-        let Grid { at, axes, tunes, captures, views, accesses, mut body } = op.grids[grid.0].clone();
-        let place = |access: Access| (access.at, Place { view: views[access.view.0], subscripts: access.subscripts });
-        let mut rewriter = Self {
-            op,
-            recipe,
-            steps: Vec::new(),
-            rewrites: BTreeSet::new(),
-            computed: Vec::new(),
-            scratches: 0,
-            strides: Vec::new(),
-            host: captures.into_iter().collect(),
-            places: accesses.into_iter().map(place).collect(),
-            numbers: HashMap::new(),
-        };
-        rewriter.rewrite_body(&mut body, &mut |_, _| None);
-        (rewriter, Draft { at, axes, tunes, body })
+    pub fn new(op: &'a mut Op, host: BTreeSet<VarId>, recipe: Recipe) -> Self {
+        let (steps, rewrites, computed, strides, places, numbers) = Default::default();
+        Self { op, recipe, steps, rewrites, computed, scratches: 0, strides, host, places, numbers }
+    }
+
+    pub fn open(&mut self, grid: &Grid) -> Draft {
+        let Grid { at, axes, tunes, accumulated, scans, mut body, .. } = grid.clone();
+        for stmt in &mut body {
+            stmt.walk_mut(&mut |inner| {
+                inner.exprs_mut().into_iter().for_each(|expr| self.import(expr, grid));
+                if let Stmt::Store(_, id, _) = inner {
+                    *id = self.import_access(*id, grid);
+                }
+            });
+        }
+        Draft { at, axes, tunes, accumulated, scans, body }
+    }
+
+    fn import(&mut self, expr: &mut Expr, grid: &Grid) {
+        expr.children_mut().into_iter().for_each(|child| self.import(child, grid));
+        if let ExprKind::Load(id, _) = &mut expr.kind {
+            *id = self.import_access(*id, grid);
+        }
+    }
+
+    fn import_access(&mut self, id: AccessId, grid: &Grid) -> AccessId {
+        let Access { at, view, mut subscripts } = grid.accesses[id.0].clone();
+        subscripts.iter_mut().for_each(|subscript| self.import(subscript, grid));
+        self.access(at, Place { view: grid.views[view.0], subscripts })
     }
 
     pub fn finish(self) -> (Vec<Step>, BTreeSet<Rewrite>) {
@@ -93,6 +107,10 @@ impl<'a> Rewriter<'a> {
 
     pub fn place(&self, id: AccessId) -> &Place {
         &self.places[id.0].1
+    }
+
+    pub fn location(&self, id: AccessId) -> Location {
+        self.places[id.0].0
     }
 
     pub fn access(&mut self, at: Location, place: Place) -> AccessId {
@@ -220,13 +238,13 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Adds a draft to the op as a grid, and its launch to the form.
-    pub fn launch(&mut self, Draft { at, mut axes, tunes, mut body }: Draft) {
+    pub fn launch(&mut self, Draft { at, mut axes, tunes, accumulated, scans, mut body }: Draft) {
         if axes.is_empty() {
             let var = self.op.declare("once", Type::Index, false);
             axes.push(axis(vec![Coord { var, extent: Some(1.into()) }], false));
         }
         let (captures, views, accesses) = Default::default();
-        let mut grid = Grid { at, axes, tunes, captures, views, accesses, body: Vec::new() };
+        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, accesses, body: Vec::new() };
         for stmt in &mut body {
             stmt.walk_mut(&mut |inner| {
                 inner.exprs_mut().into_iter().for_each(|expr| self.export(expr, &mut grid));
@@ -248,7 +266,7 @@ impl<'a> Rewriter<'a> {
             ExprKind::Load(id, _) => *id = self.export_access(*id, grid),
             ExprKind::Present(tensor) if grid.views.iter().all(|view| view.tensor != *tensor) => {
                 let view = self.places.iter().map(|(_, place)| place.view).find(|view| view.tensor == *tensor);
-                grid.views.extend(view);
+                grid.views.push(view.unwrap_or(View { tensor: *tensor, mirror: None }));
             }
             _ => {}
         }

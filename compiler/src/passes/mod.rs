@@ -16,14 +16,14 @@
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
 
 mod distribute;
-mod draft;
+pub(crate) mod draft;
 mod factors;
 mod hoist;
-mod materialize;
+pub(crate) mod materialize;
 mod phases;
-mod polynomial;
+pub(crate) mod polynomial;
 mod simplify;
-mod slice;
+pub(crate) mod slice;
 mod stores;
 mod strips;
 mod unmask;
@@ -39,8 +39,8 @@ use draft::{Draft, Rewriter};
 const MOST_REDUCTIONS: usize = 64;
 
 /// The choices that make one form differ from another.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Recipe {
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Recipe {
     strips: bool,
     phases: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
@@ -51,7 +51,7 @@ struct Recipe {
 
 /// The words of a form's name, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rewrite {
+pub(crate) enum Rewrite {
     Plain,
     Strips,
     Phases,
@@ -87,7 +87,9 @@ pub fn add_forms(op: &mut Op) {
 /// Adds the form that a recipe gives, unless that is the grid itself or a form that it has. Tells what was done.
 fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
     let before = (op.vars.len(), op.tensors.len(), op.grids.len());
-    let (mut rewriter, mut draft) = Rewriter::new(op, of, recipe);
+    let grid = op.grids[of.0].clone();
+    let mut rewriter = Rewriter::new(op, grid.captures.iter().copied().collect(), recipe);
+    let mut draft = rewriter.open(&grid);
     rewriter.simplify(&mut draft);
     if recipe.strips {
         rewriter.strips(&mut draft);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gk_ir::{Coord, Expr, Location, Reduction, Stmt, Term, Type, VarId};
+use gk_ir::{Coord, Expr, Location, Reduction, Stmt, TensorId, Term, Type, VarId};
 
 use super::draft::{Draft, Rewriter, as_var};
 
@@ -30,7 +30,7 @@ impl Draft {
             site.before.extend_from_slice(&block[..position]);
             match stmt {
                 Stmt::Reduce(at, id, reduction) if *id == result => return Some((Site { at: *at, ..site }, reduction)),
-                Stmt::For(_, _, body) => site.carried.extend(assigned_outside(body)),
+                Stmt::For(_, _, body) => site.carried.extend(Stmt::assigned_outside(body)),
                 _ => {}
             }
             site.coords.extend(stmt.coords().iter().map(|coord| (coord.clone(), true)));
@@ -79,18 +79,6 @@ impl Site {
     }
 }
 
-/// The `var`s that some statements assign but do not declare.
-pub fn assigned_outside(body: &[Stmt]) -> BTreeSet<VarId> {
-    let (mut assigned, mut declared) = (BTreeSet::new(), BTreeSet::new());
-    for stmt in body {
-        stmt.walk(&mut |inner| match inner {
-            Stmt::Assign(_, id, _) => assigned.extend([*id]),
-            other => declared.extend(other.declared()),
-        });
-    }
-    &assigned - &declared
-}
-
 pub fn stores(stmt: &Stmt) -> bool {
     stmt.contains(|inner| matches!(inner, Stmt::Store(..)))
 }
@@ -99,6 +87,21 @@ impl Rewriter<'_> {
     /// Drops the statements that no store needs.
     pub fn prune(&self, draft: &mut Draft) {
         draft.body = self.needed(&draft.body, &mut BTreeSet::new(), true);
+    }
+
+    /// The part of a draft that stores to some of its tensors.
+    pub fn part(&self, draft: &Draft, is_kept: impl Fn(TensorId) -> bool) -> Draft {
+        let mut part = draft.clone();
+        let is_dropped = |stmt: &Stmt| matches!(stmt, Stmt::Store(_, id, _) if !is_kept(self.place(*id).view.tensor));
+        part.body.retain(|stmt| !is_dropped(stmt));
+        for stmt in &mut part.body {
+            stmt.walk_mut(&mut |inner| {
+                inner.blocks_mut().into_iter().for_each(|block| block.retain(|s| !is_dropped(s)))
+            });
+        }
+        part.accumulated.retain(|&tensor| is_kept(tensor));
+        self.prune(&mut part);
+        part
     }
 
     /// The statements that a value needs, and every variable that they or the value use.
@@ -124,7 +127,7 @@ impl Rewriter<'_> {
             live.extend(self.own_exprs(stmt).into_iter().flat_map(|expr| self.variables(expr)));
             if let Stmt::For(_, _, body) = stmt {
                 // A later turn can need whatever an earlier one assigns.
-                live.extend(assigned_outside(body));
+                live.extend(Stmt::assigned_outside(body));
             }
             let mut stmt = stmt.clone();
             stmt.blocks_mut().into_iter().for_each(|block| *block = self.needed(block, live, with_stores));

@@ -7,7 +7,6 @@ use gk_ir::{ExprKind, Stmt, VarId};
 
 use super::Rewrite;
 use super::draft::{Draft, Rewriter};
-use super::slice::assigned_outside;
 
 impl Rewriter<'_> {
     pub fn unmask(&mut self, draft: &mut Draft) {
@@ -36,7 +35,7 @@ impl Rewriter<'_> {
         let is_constant = |stmt: &Stmt| stmt.declared().is_some_and(|id| !self.is_mutable(id));
         if moved.is_empty()
             || !moved.iter().all(is_constant)
-            || !live.is_disjoint(&assigned_outside(side))
+            || !live.is_disjoint(&Stmt::assigned_outside(side))
             || !self.has_bounded_loops(&moved, coords)
         {
             return Vec::new();

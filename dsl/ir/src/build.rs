@@ -11,6 +11,21 @@ impl Expr {
         Self { kind: ExprKind::Int(value), ty }
     }
 
+    /// A float of any float type.
+    pub fn float(value: f64, ty: Type) -> Self {
+        Self { kind: ExprKind::Float(value.to_bits()), ty }
+    }
+
+    /// An operation on one value, whose type the result has unless it is a condition or a position.
+    pub fn unary(operator: Unary, operand: Self) -> Self {
+        let ty = match operator {
+            Unary::Not | Unary::IsNan => Type::BOOL,
+            Unary::Position => Type::Index,
+            _ => operand.ty.clone(),
+        };
+        Self { kind: ExprKind::Unary(operator, operand.into()), ty }
+    }
+
     /// A variable of this type.
     pub fn var(id: VarId, ty: Type) -> Self {
         Self { kind: ExprKind::Var(id), ty }
@@ -57,9 +72,31 @@ impl ops::Not for Expr {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self { kind: ExprKind::Unary(Unary::Not, self.into()), ty: Type::BOOL }
+        Self::unary(Unary::Not, self)
     }
 }
+
+impl ops::Neg for Expr {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self::unary(Unary::Neg, self)
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident::$method:ident),*) => {$(
+        impl ops::$name for Expr {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self::binary(Binary::$name, self, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add::add, Sub::sub, Mul::mul, Div::div, Rem::rem);
 
 impl Op {
     /// Adds a variable.
@@ -73,10 +110,7 @@ impl Grid {
     /// Sets [`Grid::captures`] to the variables that the grid uses but does not declare.
     pub fn find_captures(&mut self) {
         let statements = self.statements();
-        let exprs = (self.coords().filter_map(|coord| coord.extent.as_ref()))
-            .chain(self.tunes.iter().filter_map(|tune| tune.condition.as_ref()))
-            .chain(self.accesses.iter().flat_map(|access| &access.subscripts))
-            .chain(statements.iter().flat_map(|stmt| stmt.exprs()));
+        let exprs = self.exprs().into_iter().chain(self.tunes.iter().filter_map(|tune| tune.condition.as_ref()));
         let mirrors = self.views.iter().filter_map(|view| view.mirror);
         let used: BTreeSet<_> = exprs.flat_map(Expr::variables).chain(mirrors).collect();
 
@@ -88,6 +122,18 @@ impl Grid {
 }
 
 impl Stmt {
+    /// The `var`s that some statements assign but do not declare.
+    pub fn assigned_outside(body: &[Self]) -> BTreeSet<VarId> {
+        let (mut assigned, mut declared) = (BTreeSet::new(), BTreeSet::new());
+        for stmt in body {
+            stmt.walk(&mut |inner| match inner {
+                Self::Assign(_, id, _) => assigned.extend([*id]),
+                other => declared.extend(other.declared()),
+            });
+        }
+        &assigned - &declared
+    }
+
     /// The variable that a `let`, a `var` or a reduction declares.
     pub fn declared(&self) -> Option<VarId> {
         match self {

@@ -186,4 +186,6 @@ impl Type {
     pub const BOOL: Self = Self::Value(Elem::Fixed(DType::Bool));
     /// The type of `float` arguments.
     pub const FLOAT: Self = Self::Value(Elem::Fixed(DType::F64));
+    /// 64-bit integers that wrap.
+    pub const I64: Self = Self::Value(Elem::Fixed(DType::I64));
 }

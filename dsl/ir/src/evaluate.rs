@@ -32,9 +32,9 @@ pub trait Environment {
     /// The value of a variable.
     fn variable(&self, id: VarId) -> Option<Scalar>;
     /// Whether an optional tensor was given.
-    fn is_present(&self, tensor: TensorId) -> bool;
+    fn is_present(&self, tensor: TensorId) -> Option<bool>;
     /// The sizes of a pack.
-    fn pack(&self, pack: PackId) -> &[i64];
+    fn pack(&self, pack: PackId) -> Option<&[i64]>;
     /// `target.sm`.
     fn sm(&self) -> Option<u32> {
         None
@@ -57,11 +57,28 @@ pub trait Environment {
             ExprKind::Cast(a) if [Type::Index, Type::BOOL, Type::FLOAT].contains(&expr.ty) => {
                 self.evaluate(a)?.to(&expr.ty)
             }
-            ExprKind::Present(tensor) => Scalar::Bool(self.is_present(*tensor)),
-            ExprKind::Volume(pack) => Scalar::Int(volume(self.pack(*pack)).get()?),
+            ExprKind::Present(tensor) => Scalar::Bool(self.is_present(*tensor).ok_or(Fault::Unknown)?),
+            ExprKind::Volume(pack) => Scalar::Int(volume(self.pack(*pack).ok_or(Fault::Unknown)?).get()?),
             ExprKind::TargetSm => Scalar::Int(self.sm().ok_or(Fault::Unknown)?.into()),
             ExprKind::Cast(_) | ExprKind::Load(..) => return Err(Fault::Unknown),
         })
+    }
+}
+
+/// The environment of an expression that has only literals.
+pub struct Literals;
+
+impl Environment for Literals {
+    fn variable(&self, _: VarId) -> Option<Scalar> {
+        None
+    }
+
+    fn is_present(&self, _: TensorId) -> Option<bool> {
+        None
+    }
+
+    fn pack(&self, _: PackId) -> Option<&[i64]> {
+        None
     }
 }
 
@@ -114,6 +131,7 @@ impl Unary {
     pub fn apply(self, a: Scalar) -> Result<Scalar, Fault> {
         let x = a.float();
         Ok(Scalar::Float(match (self, a) {
+            (Self::Position, _) => return Err(Fault::Unknown),
             (Self::Not, _) => return Ok(Scalar::Bool(!a.is_true())),
             (Self::IsNan, _) => return Ok(Scalar::Bool(x.is_nan())),
             (_, Scalar::Bool(_)) => return Ok(a),
@@ -173,6 +191,11 @@ fn on_integers(operation: Binary, a: Int, b: i64) -> Int {
         Binary::Gcd => a.gcd(b),
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),
+        Binary::BitAnd => a & b,
+        Binary::BitOr => a | b,
+        Binary::BitXor => a ^ b,
+        Binary::Shl => a << b,
+        Binary::Shr => a >> b,
         _ => unreachable!("the checker keeps {operation:?} from integers"),
     }
 }

@@ -42,7 +42,7 @@ pub enum ExprKind {
     TargetSm,
 }
 
-/// Operations on one value. All but the first four take floats only.
+/// Operations on one value. All but the first five take floats only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Unary {
@@ -50,6 +50,8 @@ pub enum Unary {
     Not,
     Abs,
     IsNan,
+    /// The place of a pack's coordinates in row-major order, as an index integer. In grids only.
+    Position,
     Exp,
     Log,
     Log1p,
@@ -89,6 +91,16 @@ pub enum Binary {
     Max,
     /// Floats only.
     Pow,
+    /// Integers only, as are the next four.
+    BitAnd,
+    BitOr,
+    BitXor,
+    /// As [`crate::integer::shift_left`].
+    Shl,
+    /// As [`crate::integer::shift_right`].
+    Shr,
+    /// [`crate::integer::random_bits`] of a seed and a place, both `i64`. In grids only.
+    RandomBits,
     Eq,
     Ne,
     Lt,
@@ -129,6 +141,12 @@ impl Binary {
             Self::Min => "min",
             Self::Max => "max",
             Self::Pow => "pow",
+            Self::BitAnd => "&",
+            Self::BitOr => "|",
+            Self::BitXor => "^",
+            Self::Shl => "<<",
+            Self::Shr => ">>",
+            Self::RandomBits => "random_bits",
             Self::Eq => "==",
             Self::Ne => "!=",
             Self::Lt => "<",
@@ -141,6 +159,11 @@ impl Binary {
         }
     }
 
+    /// Whether it works on the bits of integers.
+    pub const fn is_bitwise(self) -> bool {
+        matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor | Self::Shl | Self::Shr)
+    }
+
     /// Whether it gives a `bool` from operands of any type.
     pub const fn compares(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge | Self::In)
@@ -151,6 +174,11 @@ impl Expr {
     /// Whether this is a literal whose bits are all zero.
     pub fn is_zero(&self) -> bool {
         matches!(self.kind, ExprKind::Int(0) | ExprKind::Float(0))
+    }
+
+    /// Whether this is a literal.
+    pub fn is_literal(&self) -> bool {
+        matches!(self.kind, ExprKind::Int(_) | ExprKind::Float(_))
     }
 
     /// The expressions directly inside this one. A load's subscripts are in its [`crate::Access`].
@@ -177,5 +205,18 @@ impl Expr {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
         visit(self);
         self.children().into_iter().for_each(|child| child.walk(visit));
+    }
+
+    /// As [`Self::walk`], to change them. It goes on into whatever `visit` leaves.
+    pub fn walk_mut(&mut self, visit: &mut impl FnMut(&mut Expr)) {
+        visit(self);
+        self.children_mut().into_iter().for_each(|child| child.walk_mut(visit));
+    }
+
+    /// Whether this expression, or any inside it, passes a test.
+    pub fn contains(&self, test: impl Fn(&Expr) -> bool) -> bool {
+        let mut found = false;
+        self.walk(&mut |inner| found |= test(inner));
+        found
     }
 }

@@ -1,5 +1,7 @@
 //! Grids: the part of an op that runs on a device.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{AccessId, Expr, Location, TensorId, VarId, ViewId};
@@ -16,8 +18,12 @@ pub struct Grid {
     /// The host values that the grid uses anywhere, in order of [`VarId`].
     pub captures: Vec<VarId>,
     /// The tensors that the grid uses, in an access or in [`crate::ExprKind::Present`].
-    /// No grid both loads from and stores to one tensor.
+    /// A load never sees a store of its own grid.
     pub views: Vec<View>,
+    /// The tensors that its stores add to, as `+=` does. No device runs such a grid: the compiler lowers it.
+    pub accumulated: Vec<TensorId>,
+    /// The coordinate of each [`Stmt::For`] that is a `scan`, whose steps may be regrouped.
+    pub scans: Vec<VarId>,
     /// Every load and store. Each is used at exactly one place in the body.
     pub accesses: Vec<Access>,
     /// What each point does.
@@ -248,8 +254,43 @@ impl Grid {
         all
     }
 
+    /// The tensor that an access reaches.
+    pub fn tensor(&self, access: AccessId) -> TensorId {
+        self.views[self.accesses[access.0].view.0].tensor
+    }
+
+    /// The access of each store, in the order written.
+    pub fn stores(&self) -> Vec<AccessId> {
+        let access = |stmt: &Stmt| if let Stmt::Store(_, id, _) = stmt { Some(*id) } else { None };
+        self.statements().into_iter().filter_map(access).collect()
+    }
+
+    /// The tensors that the grid both loads from and stores to. If there are any, running it twice differs from once.
+    pub fn rewritten(&self) -> BTreeSet<TensorId> {
+        let stores = BTreeSet::from_iter(self.stores());
+        let loads = (0..self.accesses.len()).map(AccessId).filter(|id| !stores.contains(id));
+        &loads.map(|id| self.tensor(id)).collect() & &stores.iter().map(|&id| self.tensor(id)).collect::<BTreeSet<_>>()
+    }
+
+    /// Every expression that the grid computes, but not those inside others.
+    pub fn exprs(&self) -> Vec<&Expr> {
+        let extents = self.coords().filter_map(|coord| coord.extent.as_ref());
+        let subscripts = self.accesses.iter().flat_map(|access| &access.subscripts);
+        extents.chain(subscripts).chain(self.statements().into_iter().flat_map(Stmt::exprs)).collect()
+    }
+
+    /// Calls `visit` on each of those expressions, and on all inside them.
+    pub fn walk_exprs_mut(&mut self, visit: &mut impl FnMut(&mut Expr)) {
+        let extents = self.axes.iter_mut().flat_map(|axis| &mut axis.coords).flat_map(|coord| &mut coord.extent);
+        let subscripts = self.accesses.iter_mut().flat_map(|access| &mut access.subscripts);
+        extents.chain(subscripts).for_each(|expr| expr.walk_mut(visit));
+        for stmt in &mut self.body {
+            stmt.walk_mut(&mut |inner| inner.exprs_mut().into_iter().for_each(|expr| expr.walk_mut(visit)));
+        }
+    }
+
     /// Whether the grid stores to a view.
     pub fn stores_to(&self, view: ViewId) -> bool {
-        self.statements().iter().any(|stmt| matches!(stmt, Stmt::Store(_, id, _) if self.accesses[id.0].view == view))
+        self.stores().iter().any(|id| self.accesses[id.0].view == view)
     }
 }

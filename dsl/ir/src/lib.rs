@@ -18,17 +18,19 @@ pub mod integer;
 pub mod number;
 mod op;
 mod print;
+mod recurrence;
 mod signature;
 mod verify;
 
 pub use dtype::{Class, DType, Elem, Type};
-pub use evaluate::{Environment, Fault, Scalar};
+pub use evaluate::{Environment, Fault, Literals, Scalar};
 pub use expr::{Binary, Expr, ExprKind, Unary};
 pub use form::Form;
 pub use grid::{Access, Axis, Coord, Grid, Reduction, Stmt, Term, Tune, View};
 pub use op::{
     Argument, Dim, Grad, GradLine, Location, Op, Param, ParamKind, Piece, Role, Step, Tensor, TypeParam, Var,
 };
+pub use recurrence::Recurrence;
 pub use signature::Binder;
 pub use verify::Violation;
 

@@ -63,7 +63,7 @@ impl Int {
 }
 
 macro_rules! operators {
-    ($($name:ident::$method:ident = $operation:path),*) => {$(
+    ($($name:ident::$method:ident = $operation:expr),*) => {$(
         impl<T: Into<Int>> ops::$name<T> for Int {
             type Output = Self;
 
@@ -79,7 +79,12 @@ operators! {
     Sub::sub = i64::checked_sub,
     Mul::mul = i64::checked_mul,
     Div::div = integer::div,
-    Rem::rem = integer::rem
+    Rem::rem = integer::rem,
+    BitAnd::bitand = |a, b| Some(a & b),
+    BitOr::bitor = |a, b| Some(a | b),
+    BitXor::bitxor = |a, b| Some(a ^ b),
+    Shl::shl = |a, count| Some(integer::shift_left(a, count)).filter(|&all| count < 0 || integer::shift_right(all, count) == a),
+    Shr::shr = |a, count| Some(integer::shift_right(a, count))
 }
 
 impl ops::Neg for Int {

@@ -29,6 +29,8 @@ pub struct Op {
     pub params: Vec<Param>,
     /// Its results, in order.
     pub outputs: Vec<TensorId>,
+    /// Its `mut` parameters: the inputs that it may change.
+    pub updated: Vec<TensorId>,
     /// The size that is written `N?`: a batch that Python callers may leave out. It is the first size of the first
     /// parameter, of every output and of any other input that has it.
     pub batch: Option<VarId>,
@@ -154,6 +156,8 @@ pub enum Step {
     Allocate(TensorId),
     /// Runs a grid.
     Launch(GridId),
+    /// Refuses the call unless a grid's accesses are proved safe. Other grids do its work.
+    Prove(GridId),
     /// Condition, steps if true, steps if false.
     If(Location, Expr, Vec<Step>, Vec<Step>),
 }
@@ -170,21 +174,23 @@ pub enum Piece {
 /// How to differentiate an op.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Grad {
-    /// One call for each input that has a gradient.
+    /// Calls that give the inputs' gradients. Of two that give one, the first runs only if all of its own are wanted.
     Lines(Vec<GradLine>),
+    /// `grad a;`, which the compiler replaces by lines.
+    Derived,
     /// `grad a = b;`. When a gradient will be needed, the op of this name runs instead and supplies it. That op has
     /// the same parameters, and its first outputs are this op's.
     Via(String),
 }
 
-/// `d(input) = op(arguments);`
+/// `d(inputs) = op(arguments);`
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GradLine {
     /// Where the spec has it.
     pub at: Location,
-    /// The input whose gradient this is.
-    pub input: TensorId,
-    /// The op whose only output is the gradient.
+    /// The inputs whose gradients it gives.
+    pub inputs: Vec<TensorId>,
+    /// The op that has an output for each of them.
     pub op: String,
     /// One for each of that op's parameters.
     pub arguments: Vec<Argument>,
@@ -199,6 +205,17 @@ pub enum Argument {
     Scalars(Vec<Expr>),
     /// The parameter's default, or no tensor.
     Omitted,
+}
+
+impl ParamKind {
+    /// The variables that a scalar parameter binds.
+    pub fn variables(&self) -> &[VarId] {
+        match self {
+            Self::Tensor(_) => &[],
+            Self::Scalar(id) | Self::Axes(id, _) => std::slice::from_ref(id),
+            Self::Tuple(ids) => ids,
+        }
+    }
 }
 
 impl Step {
@@ -217,7 +234,32 @@ impl Op {
         format!("{}:{}", self.files[at.file], at.line)
     }
 
-    /// Whether any grid reads a tensor's elements. If none does, the tensor lends only its type, shape and layout.
+    /// Whether values of a type are floats in every call.
+    pub fn is_float(&self, ty: &Type) -> bool {
+        matches!(ty, Type::Value(elem) if self.holds_floats(elem))
+    }
+
+    /// Whether an element type is a float in every call.
+    pub fn holds_floats(&self, elem: &Elem) -> bool {
+        match elem {
+            Elem::Fixed(dtype) => dtype.is_float(),
+            Elem::Param(id) => self.types[id.0].class == Class::Float,
+            Elem::Acc(inner) => self.holds_floats(inner),
+            Elem::Promote(a, b) => self.holds_floats(a) || self.holds_floats(b),
+        }
+    }
+
+    /// Its tensor parameters, in order.
+    pub fn inputs(&self) -> impl Iterator<Item = TensorId> {
+        self.params.iter().filter_map(|param| if let ParamKind::Tensor(id) = param.kind { Some(id) } else { None })
+    }
+
+    /// The tensors that a call leaves its results in: the outputs, and then the `mut` parameters.
+    pub fn results(&self) -> impl Iterator<Item = TensorId> {
+        self.outputs.iter().chain(&self.updated).copied()
+    }
+
+    /// Whether any grid reaches a tensor's elements. If none does, the tensor lends only its type, shape and layout.
     pub fn reads(&self, tensor: TensorId) -> bool {
         self.grids.iter().any(|grid| grid.accesses.iter().any(|access| grid.views[access.view.0].tensor == tensor))
     }

@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
             ExprKind::Var(id) => {
                 ensure!(self.visible.contains(id) && expr.ty == self.op.vars[id.0].ty, self.op.vars[id.0])
             }
-            ExprKind::Unary(Unary::IsNan, a) | ExprKind::Cast(a) => self.expr(a)?,
+            ExprKind::Unary(Unary::IsNan | Unary::Position, a) | ExprKind::Cast(a) => self.expr(a)?,
             ExprKind::Unary(operator, a) => {
                 ensure!(is_float || matches!(operator, Unary::Neg | Unary::Not | Unary::Abs), expr);
                 self.typed(a, &expr.ty)?;
@@ -171,7 +171,7 @@ impl<'a> Walk<'a> {
                 let mut dims = op.tensors[id.0].dims.iter();
                 dims.try_for_each(|dim| if let Dim::Size(size) = dim { self.typed(size, &Type::Index) } else { Ok(()) })
             }
-            Step::Launch(id) => {
+            Step::Launch(id) | Step::Prove(id) => {
                 self.scoped(|walk| walk.launch(&op.grids[id.0]))?;
                 op.forms_of(*id).try_for_each(|form| {
                     self.scoped(|walk| {
@@ -201,15 +201,8 @@ impl<'a> Walk<'a> {
         self.accessed.sort();
         ensure!(self.accessed.drain(..).eq((0..grid.accesses.len()).map(AccessId)), grid.at);
         self.grid = None;
-
-        let stores = grid.statements().into_iter().filter_map(|stmt| match stmt {
-            Stmt::Store(_, id, _) => Some(*id),
-            _ => None,
-        });
-        let stores: BTreeSet<_> = stores.collect();
-        let stored: BTreeSet<_> = stores.iter().map(|id| grid.views[grid.accesses[id.0].view.0].tensor).collect();
-        for (id, access) in grid.accesses.iter().enumerate() {
-            ensure!(stores.contains(&AccessId(id)) == stored.contains(&grid.views[access.view.0].tensor), access);
+        for tensor in grid.stores().into_iter().map(|id| grid.tensor(id)) {
+            ensure!(self.allocated.contains(&tensor) || self.op.updated.contains(&tensor), self.op.tensors[tensor.0]);
         }
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use gk_ir::{Access, AccessId, Binary, Dim, Expr, ExprKind, Role, Stmt, TensorId, Type, View, ViewId};
+use gk_ir::{Access, AccessId, Binary, Dim, Expr, ExprKind, Role, Stmt, TensorId, Type, VarId, View, ViewId};
 
 use super::branch::Lazy;
+use super::operator::Domain;
 use super::types::Kind;
 use super::value::{Scalar, TensorView, Value};
 use super::{Checked, Checker, Place, all};
@@ -23,6 +24,10 @@ pub struct Accesses {
     loads: BTreeMap<TensorId, Span>,
     /// The first store to each tensor.
     pub stores: BTreeMap<TensorId, Span>,
+    /// The stores that add.
+    pub additions: Vec<AccessId>,
+    /// The coordinate of each `scan`.
+    pub scans: Vec<VarId>,
 }
 
 impl Checker<'_> {
@@ -35,7 +40,7 @@ impl Checker<'_> {
         self.fail(expr.span, format!("expected a tensor, found {}", self.describe(&found)), hint)
     }
 
-    fn misuse(&self, id: TensorId, span: Span, message: &str, hint: &str) -> Reported {
+    pub fn misuse(&self, id: TensorId, span: Span, message: &str, hint: &str) -> Reported {
         let error = Error::new(span, format!("`{}` {message}", self.op.tensors[id.0].name)).hint(hint);
         self.report(error.note(self.declarations[id.0], "declared here"))
     }
@@ -85,9 +90,8 @@ impl Checker<'_> {
     }
 
     fn check_one_way(&self, id: TensorId) -> Checked<()> {
-        let (Some(load), Some(store)) = (self.accesses.loads.get(&id), self.accesses.stores.get(&id)) else {
-            return Ok(());
-        };
+        let (load, store) = (self.accesses.loads.get(&id), self.accesses.stores.get(&id));
+        let Some((load, store)) = load.zip(store).filter(|_| !self.op.updated.contains(&id)) else { return Ok(()) };
         let error = Error::new(*load, format!("one grid both reads and writes `{}`", self.op.tensors[id.0].name));
         Err(self
             .report(error.hint("its points run in any order; read it in a later grid").note(*store, "written here")))
@@ -116,14 +120,28 @@ impl Checker<'_> {
         self.choose(inside.unwrap_or(Expr::int(1, Type::BOOL)), Lazy::plain(load), outside, ty.clone(), index.span)
     }
 
-    /// `tensor[subscripts] = value;`
-    pub fn store(&mut self, index: &Index, is_update: bool, value: &syntax::Expr) -> Checked<()> {
+    /// `tensor[subscripts] = value;`, or the same with an operator before the `=`.
+    pub fn store(&mut self, index: &Index, operator: Option<Binary>, value: &syntax::Expr) -> Checked<()> {
         let span = index.span;
         self.require_grid(span, "a store")?;
         self.require_effects(span, "a store")?;
-        let target = self.store_target(index, is_update);
+        let target = self.store_target(index, operator);
         let scalar = self.scalar(value);
-        let ((view, subscripts), scalar) = (target?, scalar?);
+        let ((view, mut subscripts), mut scalar) = (target?, scalar?);
+        let adds = matches!(operator, Some(Binary::Add | Binary::Sub));
+        if adds {
+            let ty = self.value_type(&self.op.tensors[view.id.0].elem);
+            self.require_domain(
+                &ty,
+                if operator == Some(Binary::Add) { Domain::Numbers } else { Domain::Signed },
+                span,
+            )?;
+        } else if let Some(operator) = operator {
+            subscripts = subscripts.into_iter().map(|subscript| self.hold_subscript(subscript, span)).collect();
+            let ty = self.value_type(&self.op.tensors[view.id.0].elem);
+            let old = Expr { kind: ExprKind::Load(self.record(view, subscripts.clone(), span), None), ty };
+            scalar = self.combine(operator, (Scalar::typed(old), span), (scalar, value.span), span.to(value.span))?;
+        }
         let elem = &self.op.tensors[view.id.0].elem;
         let ty = self.value_type(elem);
         let stored = match (self.kind(&scalar.expr.ty), self.kind(&ty)) {
@@ -132,17 +150,26 @@ impl Checker<'_> {
         };
         self.check_literals_fit(&stored, value.span)?;
         let (at, id) = (self.location(span), self.record(view, subscripts, span));
-        self.stmts.push(Stmt::Store(at, id, stored));
+        self.accesses.additions.extend(adds.then_some(id));
+        self.stmts.push(Stmt::Store(at, id, if operator == Some(Binary::Sub) { -stored } else { stored }));
         Ok(())
     }
 
-    fn store_target(&mut self, index: &Index, is_update: bool) -> Checked<(TensorView, Vec<Expr>)> {
+    /// Makes a subscript fit to stand in two accesses, which cannot share a load.
+    fn hold_subscript(&mut self, subscript: Expr, span: Span) -> Expr {
+        let loads = subscript.contains(|inner| matches!(inner.kind, ExprKind::Load(..)));
+        if loads { self.hold_expr("index", subscript, span) } else { subscript }
+    }
+
+    fn store_target(&mut self, index: &Index, operator: Option<Binary>) -> Checked<(TensorView, Vec<Expr>)> {
         let (view, span) = (self.tensor_view(&index.tensor)?, index.span);
-        if matches!(self.op.tensors[view.id.0].role, Role::Input { .. }) {
-            return Err(self.misuse(view.id, span, "is an input, which cannot be written", "store to an output"));
+        let is_updated = self.op.updated.contains(&view.id);
+        if matches!(self.op.tensors[view.id.0].role, Role::Input { .. }) && !is_updated {
+            let hint = "store to an output, or put `mut` before the parameter's name";
+            return Err(self.misuse(view.id, span, "is an input, which cannot be written", hint));
         }
-        if is_update {
-            let hint = "gather the value with `sum` or in a `var`, and store it once";
+        if !matches!(operator, None | Some(Binary::Add | Binary::Sub)) && !is_updated {
+            let hint = "only `+=` and `-=` combine stores; compute any other value in a `var`, and store it once";
             return Err(self.misuse(view.id, span, "cannot be updated in place", hint));
         }
         if let Some(outside) = &index.outside {

@@ -16,6 +16,9 @@ enum Builtin {
     Extreme(Binary),
     Count,
     Flip,
+    Position,
+    Random,
+    RandomBits,
 }
 
 const BUILTINS: &[(&str, Builtin)] = &[
@@ -35,7 +38,10 @@ const BUILTINS: &[(&str, Builtin)] = &[
     ("log1p", Builtin::Unary(Unary::Log1p)),
     ("max", Builtin::Extreme(Binary::Max)),
     ("min", Builtin::Extreme(Binary::Min)),
+    ("position", Builtin::Position),
     ("pow", Builtin::Binary(Binary::Pow)),
+    ("random", Builtin::Random),
+    ("random_bits", Builtin::RandomBits),
     ("round", Builtin::Unary(Unary::Round)),
     ("rsqrt", Builtin::Unary(Unary::Rsqrt)),
     ("sin", Builtin::Unary(Unary::Sin)),
@@ -68,14 +74,30 @@ impl Checker<'_> {
             }
             (Builtin::Count, [pack]) => self.count(pack),
             (Builtin::Flip, [tensor, axes]) => self.flip(tensor, axes).map(Value::Tensor),
+            (Builtin::Position, [coords]) => self.position(coords),
+            (Builtin::Random, [seed, place]) => self.random(seed, place, span).map(Value::from),
+            (Builtin::RandomBits, [seed, place]) => self.random_bits(seed, place, span).map(Value::from),
             _ => {
                 let (count, usage) = match builtin {
                     Builtin::Unary(_) => (1, "x"),
                     Builtin::Binary(_) | Builtin::Extreme(_) => (2, "a, b"),
                     Builtin::Count => (1, "D"),
                     Builtin::Flip => (2, "tensor, axes"),
+                    Builtin::Position => (1, "..i"),
+                    Builtin::Random | Builtin::RandomBits => (2, "seed, place"),
                 };
                 self.fail(span, wrong_arity(name, count, arguments.len()), format!("write `{}({usage})`", name.text))
+            }
+        }
+    }
+
+    /// `position(..i)`
+    fn position(&mut self, coords: &syntax::Expr) -> Checked<Value> {
+        match self.expr(coords)? {
+            Value::PackCoord(id, pack) => Ok(Expr::unary(Unary::Position, Expr::var(id, Type::Pack(pack))).into()),
+            other => {
+                let message = format!("expected the coordinates of a pack, found {}", self.describe(&other));
+                self.fail(coords.span, message, "they are the `..i` of `..i in D`")
             }
         }
     }

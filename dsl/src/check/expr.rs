@@ -40,6 +40,7 @@ impl Checker<'_> {
             ExprKind::Number(digits) => self.number(digits, span),
             ExprKind::Field(owner, field) => self.field(owner, field, span),
             ExprKind::Unary(operator, operand) => self.unary(*operator, operand, span),
+            ExprKind::Complement(operand) => self.complement(operand, span),
             ExprKind::Binary(operator @ (Binary::And | Binary::Or), a, b) => self.logic(*operator, a, b, span),
             ExprKind::Binary(operator, a, b) => self.binary(*operator, a, b, span),
             ExprKind::Cast(value, ty) => self.cast(value, ty, span),
@@ -65,7 +66,7 @@ impl Checker<'_> {
             Value::Tuple(_) => "take it apart with `let (a, b) = ..`",
             Value::Tensor(_) => "load an element with `[..]`",
             Value::Pack(_) => "`count` gives the product of its sizes",
-            Value::PackCoord(..) => "they can only be a subscript, at that pack's place",
+            Value::PackCoord(..) => "they can be a subscript, at that pack's place, or be numbered by `position`",
             Value::Axes(..) => "they can only be passed to `flip`",
             Value::Type(_) => "a type can follow `as`",
         };
@@ -86,7 +87,10 @@ impl Checker<'_> {
 
     fn number(&self, digits: &str, span: Span) -> Checked<Scalar> {
         let digits = digits.replace('_', "");
-        if digits.contains(['.', 'e', 'E']) {
+        if let Some(hex) = digits.strip_prefix("0x") {
+            let too_large = |_| self.fail(span, "this number does not fit in 64 bits", "write at most 16 digits");
+            u64::from_str_radix(hex, 16).map(|bits| Scalar::whole(bits.cast_signed())).or_else(too_large)
+        } else if digits.contains(['.', 'e', 'E']) {
             match digits.parse::<f64>() {
                 Ok(value) if value.is_finite() => Ok(Scalar::float(value)),
                 _ => self.fail(span, "this number is too large for a float", "infinity is written `inf`"),

@@ -22,26 +22,33 @@ type Callees = BTreeMap<Span, Op>;
 struct Call<'a> {
     syntax: &'a syntax::Op,
     op: &'a Op,
-    /// The input whose gradient it gives.
-    input: TensorId,
+    /// The inputs whose gradients it gives.
+    inputs: &'a [TensorId],
     /// The callee's type parameters so far, in terms of the caller's.
     types: Vec<Option<Elem>>,
 }
 
 impl<'a> Checker<'a> {
     pub fn grad(&mut self, grad: &syntax::Grad, callees: &Callees) -> Checked<Grad> {
+        if let Some(id) = self.op.updated.first() {
+            let message = format!("`{}` changes `{}`, so it has no gradient", self.op.name, self.op.tensors[id.0].name);
+            return self.fail(grad.op.span, message, "give the result as an output");
+        }
         match &grad.kind {
+            GradKind::Derived => Ok(Grad::Derived),
             GradKind::Via(other) => self.via(other, callees),
             GradKind::Lines { upstream, lines } => self.scoped(None, |checker| {
                 checker.declare_upstream(upstream)?;
                 let mut done = BTreeMap::new();
                 let lines = lines.iter().map(|line| {
-                    let input = checker.differentiable(&line.input)?;
-                    if let Some(first) = done.insert(input, line.input.span) {
-                        let error = Error::new(line.input.span, format!("`{}` has two gradients", line.input.text));
-                        return Err(checker.report(error.hint("remove one").note(first, "the first is here")));
-                    }
-                    checker.at(Place::Formula(Formula::GradArgument), |checker| checker.grad_line(line, input, callees))
+                    let inputs = all(line.inputs.iter().map(|name| {
+                        let input = checker.differentiable(name)?;
+                        let Some(first) = done.insert(input, name.span) else { return Ok(input) };
+                        let error = Error::new(name.span, format!("`{}` has two gradients", name.text));
+                        Err(checker.report(error.hint("remove one").note(first, "the first is here")))
+                    }))?;
+                    checker
+                        .at(Place::Formula(Formula::GradArgument), |checker| checker.grad_line(line, inputs, callees))
                 });
                 all(lines).map(Grad::Lines)
             }),
@@ -129,7 +136,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn grad_line(&mut self, line: &syntax::GradLine, input: TensorId, callees: &Callees) -> Checked<GradLine> {
+    fn grad_line(&mut self, line: &syntax::GradLine, inputs: Vec<TensorId>, callees: &Callees) -> Checked<GradLine> {
         let (syntax, op) = self.callee(&line.op, callees)?;
         self.spend(op.params.len())?;
         let refusal = |message: String, hint: &str| {
@@ -142,23 +149,27 @@ impl<'a> Checker<'a> {
             let hint = op.params.get(given).map_or("remove the last".to_owned(), |next| format!("add `{}`", next.name));
             return Err(self.report(refusal(message, &hint)));
         }
-        let &[output] = &op.outputs[..] else {
-            let message = format!("`{}` has {} outputs", op.name, op.outputs.len());
-            return Err(self.report(refusal(message, "a gradient comes from an op with one")));
-        };
+        if op.outputs.len() != inputs.len() {
+            let message = format!("`{}` has {}", op.name, counted(op.outputs.len(), "output", "outputs"));
+            return Err(self.report(refusal(message, "name an input for each, as in `d(x, weight) = ..`")));
+        }
+        if !op.updated.is_empty() {
+            return Err(self.report(refusal(format!("`{}` changes an argument", op.name), "call an op with no `mut`")));
+        }
 
-        let mut call = Call { syntax, op, input, types: vec![None; op.types.len()] };
+        let mut call = Call { syntax, op, inputs: &inputs, types: vec![None; op.types.len()] };
         let mut arguments =
             all(line.arguments.iter().enumerate().map(|(i, argument)| self.argument(&mut call, i, argument)))?;
         arguments.resize(op.params.len(), Argument::Omitted);
-        if !self.fits(&mut call, &op.tensors[output.0], input) {
-            let (name, ty) = (&line.input.text, self.tensor_type_name(input));
-            let error =
-                Error::new(line.op.span, format!("the output of `{}` does not fit `{name}`, which is `{ty}`", op.name))
-                    .hint("a gradient has the type and shape of its input");
-            return Err(self.report(error.note(syntax.outputs[0].ty.span, "this is the output")));
+        for (position, (output, &input)) in op.outputs.iter().zip(&inputs).enumerate() {
+            if !self.fits(&mut call, &op.tensors[output.0], input) {
+                let (name, ty) = (&line.inputs[position].text, self.tensor_type_name(input));
+                let message = format!("the output of `{}` does not fit `{name}`, which is `{ty}`", op.name);
+                let error = Error::new(line.op.span, message).hint("a gradient has the type and shape of its input");
+                return Err(self.report(error.note(syntax.outputs[position].ty.span, "this is the output")));
+            }
         }
-        Ok(GradLine { at: self.location(line.input.span), input, op: op.name.clone(), arguments })
+        Ok(GradLine { at: self.location(line.inputs[0].span), inputs, op: op.name.clone(), arguments })
     }
 
     fn argument(&mut self, call: &mut Call, position: usize, argument: &syntax::Expr) -> Checked<Argument> {
@@ -182,7 +193,7 @@ impl<'a> Checker<'a> {
                     ("a `grad` line cannot pass a flipped tensor".to_owned(), "flip it in the op that is called")
                 } else if matches!(role, Role::Fresh { .. }) && !self.op.outputs.contains(&id) {
                     (format!("the scratch tensor `{name}` is gone by the backward pass"), "make it an output")
-                } else if *role == optional && wanted.role != optional && id != call.input {
+                } else if *role == optional && wanted.role != optional && call.inputs != [id] {
                     (format!("`{name}` may be absent"), "make the parameter optional too")
                 } else if !self.fits(call, wanted, id) {
                     let message = format!("`{name}` is `{}`, which does not fit", self.tensor_type_name(id));

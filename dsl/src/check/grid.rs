@@ -19,7 +19,8 @@ impl Checker<'_> {
         self.first_local = VarId(self.op.vars.len());
         let sizes = all(axes.iter().map(|axis| self.block_size(axis)));
         let (coords, body, ()) = self.over(axes.iter().map(|axis| &axis.range), None, |checker| checker.block(body));
-        let Accesses { views, list: accesses, spans, stores, .. } = std::mem::take(&mut self.accesses);
+        let Accesses { views, list: accesses, mut spans, stores, additions, scans, .. } =
+            std::mem::take(&mut self.accesses);
         self.stored.extend(stores.into_keys());
 
         let (mut coords, sizes) = (coords?.into_iter(), sizes?);
@@ -30,16 +31,23 @@ impl Checker<'_> {
             by,
         });
         let at = self.location(head);
-        let mut grid = Grid { at, axes: axes.collect(), tunes, captures: Vec::new(), views, accesses, body };
+        let (axes, captures, accumulated) = (axes.collect(), Vec::new(), Vec::new());
+        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, accesses, body };
         if self.mistakes.get() == mistakes {
             self.make_integers_exact(&mut grid);
+            self.check_updates(&mut grid, &additions, &mut spans);
+            self.pass_integers(&mut grid);
             self.hoist_floats(&mut grid);
+        } else {
+            grid.accumulated = additions.iter().map(|&id| grid.tensor(id)).collect();
         }
         grid.find_captures();
         for (access, coord) in race::ignored_coordinates(&grid, &self.op.vars) {
             let name = &self.op.vars[coord.0].name;
             let error = Error::new(spans[access.0], format!("every value of `{name}` stores to the same element"));
-            self.report(error.hint(format!("use `{name}` in a subscript, or reduce over it with `sum`")));
+            self.report(
+                error.hint(format!("use `{name}` in a subscript, reduce over it with `sum`, or add with `+=`")),
+            );
         }
         self.steps.push(Step::Launch(GridId(self.op.grids.len())));
         self.op.grids.push(grid);

@@ -41,6 +41,12 @@ impl Checker<'_> {
                 self.report(error.hint("store to it in a grid, or fill it with `= 0`"));
             }
         }
+        for id in self.op.updated.iter().filter(|id| !self.stored.contains(id)) {
+            let message = format!("nothing is stored to `{}`", self.op.tensors[id.0].name);
+            self.report(
+                Error::new(self.declarations[id.0], message).hint("store to it in a grid, or remove its `mut`"),
+            );
+        }
     }
 
     pub fn require_host(&self, span: Span, what: &str) -> Checked<()> {

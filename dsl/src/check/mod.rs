@@ -3,6 +3,8 @@
 //! [`Checker`] holds the op so far. Each file here teaches it one part of the language.
 
 mod access;
+mod arguments;
+mod bits;
 mod branch;
 mod builtin;
 mod convert;
@@ -11,10 +13,12 @@ mod expr;
 mod grad;
 mod grid;
 mod host;
+mod in_place;
 mod inline;
 mod module;
 mod operator;
 mod race;
+mod scan;
 mod scope;
 mod signature;
 mod statement;
@@ -131,6 +135,7 @@ impl<'a> Checker<'a> {
             vars: Vec::new(),
             params: Vec::new(),
             outputs: Vec::new(),
+            updated: Vec::new(),
             batch: None,
             steps: Vec::new(),
             grids: Vec::new(),

@@ -59,7 +59,7 @@ fn needed_ops(program: &Program) -> Vec<&syntax::Op> {
         let called = match grad_of(program, op).map(|grad| &grad.kind) {
             Some(GradKind::Lines { lines, .. }) => lines.iter().map(|line| &line.op).collect(),
             Some(GradKind::Via(other)) => vec![other],
-            None => Vec::new(),
+            Some(GradKind::Derived) | None => Vec::new(),
         };
         let called = called.into_iter().filter_map(|name| program.find::<syntax::Op>(name).ok().flatten());
         ops.extend(called.filter(|op| seen.insert(op.name.span)));

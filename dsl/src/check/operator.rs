@@ -44,7 +44,7 @@ impl Checker<'_> {
         match (operator, &scalar.expr.kind) {
             (Unary::Not, _) => scalar = Scalar::typed(self.convert(scalar, &Type::BOOL, operand.span)?),
             (Unary::Neg, ExprKind::Int(value)) if scalar.adaptive && scalar.expr.ty == Type::Index => {
-                return Ok(Scalar::whole(-value));
+                return Ok(Scalar::whole(value.wrapping_neg()));
             }
             (Unary::Neg, ExprKind::Float(bits)) if scalar.adaptive => return Ok(Scalar::float(-f64::from_bits(*bits))),
             (Unary::Neg | Unary::Abs, _) => self.require_domain(&scalar.expr.ty, Domain::Signed, span)?,
@@ -87,6 +87,9 @@ impl Checker<'_> {
         span: Span,
     ) -> Checked<Scalar> {
         use Binary::*;
+        if operator.is_bitwise() {
+            return self.bitwise(operator, a, b, span);
+        }
         let compares = operator.compares();
         if matches!(operator, In | CeilDiv | Gcd) {
             for (scalar, span) in [&mut a, &mut b] {

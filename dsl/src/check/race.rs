@@ -36,6 +36,7 @@ impl Search<'_> {
                 Stmt::Let(_, id, _) | Stmt::Reduce(_, id, _) => {
                     self.sources.insert(*id, repeats.clone());
                 }
+                Stmt::Store(_, id, _) if self.grid.accumulated.contains(&self.grid.tensor(*id)) => {}
                 Stmt::Store(_, id, _) => {
                     let used = self.sources_of(&self.grid.accesses[id.0].subscripts);
                     self.found.extend(repeats.difference(&used).next().map(|coord| (*id, *coord)));

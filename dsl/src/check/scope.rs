@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gk_ir::{Expr, ExprKind, Step, Stmt, Type};
 
-use super::value::{Scalar, Value, is_literal};
+use super::value::{Scalar, Value};
 use super::{Checked, Checker, Formula, Place};
 use crate::diagnostic::{Error, counted};
 use crate::source::Span;
@@ -149,7 +149,7 @@ impl Checker<'_> {
 
     pub fn hold_scalar(&mut self, name: &str, scalar: Scalar, span: Span) -> Scalar {
         let is_constant = matches!(scalar.expr.kind, ExprKind::Var(id) if !self.op.vars[id.0].mutable);
-        if is_constant || is_literal(&scalar.expr) || matches!(self.place, Place::Formula(_)) {
+        if is_constant || scalar.expr.is_literal() || matches!(self.place, Place::Formula(_)) {
             return scalar;
         }
         let ty = self.type_of(&scalar.expr);

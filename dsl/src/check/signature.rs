@@ -32,6 +32,10 @@ impl Checker<'_> {
             self.op.params.extend(param);
         }
         self.check_order();
+        if outputs.is_empty() && !params.iter().any(|param| param.updated) {
+            let hint = "give it an output, as in `-> y: T[N]`, or a parameter to change, as in `mut x: T[N]`";
+            self.report(Error::new(name.span, format!("`{}` has no result", name.text)).hint(hint));
+        }
         if self.mistakes.get() == 0 {
             self.check_types_are_bound();
         }
@@ -139,9 +143,13 @@ impl Checker<'_> {
 
     fn param_kind(&mut self, param: &syntax::Param) -> Checked<(ParamKind, Value)> {
         let name = &param.name;
+        if param.updated && !matches!(param.kind, syntax::ParamKind::Tensor { optional: false, .. }) {
+            return self.fail(name.span, "only a required tensor can be `mut`", "remove the `mut`");
+        }
         Ok(match &param.kind {
             syntax::ParamKind::Tensor { ty, optional, .. } => {
                 let id = self.input(name, ty, *optional)?;
+                self.op.updated.extend(param.updated.then_some(id));
                 (ParamKind::Tensor(id), Value::tensor(id))
             }
             syntax::ParamKind::Scalar(ty) => {

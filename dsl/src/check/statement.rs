@@ -40,7 +40,7 @@ impl Checker<'_> {
             StmtKind::Declare(declare) => self.declaration(declare, head),
             StmtKind::Assign(target, operator, value) => match &target.kind {
                 ExprKind::Name(name) => self.assign(name, *operator, value),
-                ExprKind::Index(index) => self.store(index, operator.is_some(), value),
+                ExprKind::Index(index) => self.store(index, *operator, value),
                 _ => self.fail(head, "this cannot be assigned", "assign a `var`, or an element of a tensor"),
             },
             StmtKind::Require(condition, message) => self.require(condition, message, head),
@@ -49,6 +49,7 @@ impl Checker<'_> {
             StmtKind::Grid(axes, body) if self.place == Place::Grid => self.nested_grid(axes, body, head),
             StmtKind::Grid(axes, body) => self.grid(axes, body, head),
             StmtKind::For(ranges, body) => self.for_loop(ranges, body, head),
+            StmtKind::Scan(range, body) => self.scan(range, body, head),
             StmtKind::Mask(condition, body) => {
                 self.require_grid(head, "`mask`")?;
                 self.if_statement(condition, body, None, head)

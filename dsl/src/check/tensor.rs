@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gk_ir::{Binary, Dim, Elem, Expr, ExprKind as Ir, PackId, Piece, Role, Step, Tensor, TensorId, Type, Unary, VarId};
 
-use super::value::{Value, is_literal};
+use super::value::Value;
 use super::{Checked, Checker, Formula, Place, all, scope};
 use crate::diagnostic::{Error, counted};
 use crate::source::Span;
@@ -163,7 +163,7 @@ impl Checker<'_> {
     fn fill(&mut self, fill: &syntax::Expr, elem: &Elem) -> Checked<Expr> {
         let ty = self.value_type(elem);
         match self.at(Place::Formula(Formula::Fill), |checker| checker.expect(fill, &ty))? {
-            value if is_literal(&value) => self.check_literals_fit(&value, fill.span).map(|()| value),
+            value if value.is_literal() => self.check_literals_fit(&value, fill.span).map(|()| value),
             _ => self.fail(fill.span, "a fill value must be a literal", "store any other value in a grid"),
         }
     }

@@ -64,7 +64,7 @@ impl Scalar {
     }
 
     pub fn float(value: f64) -> Self {
-        Self { expr: Expr { kind: ExprKind::Float(value.to_bits()), ty: Type::FLOAT }, adaptive: true }
+        Self { expr: Expr::float(value, Type::FLOAT), adaptive: true }
     }
 
     /// A variable that holds a value. Only a `float` still adapts once it has a name.
@@ -83,10 +83,6 @@ impl From<Expr> for Value {
     fn from(expr: Expr) -> Self {
         Scalar::typed(expr).into()
     }
-}
-
-pub fn is_literal(expr: &Expr) -> bool {
-    matches!(expr.kind, ExprKind::Int(_) | ExprKind::Float(_))
 }
 
 pub fn height(expr: &Expr) -> usize {

@@ -45,11 +45,11 @@ pub fn explain(failure: &ErrorVariant<Rule>, text: &str, token: Span) -> Error {
         _ if rules == &[Rule::colon] => error.hint("give it a type, as in `x: T[N]` or `n: int`"),
         _ if wants(Rule::arrow) => error.hint("an op has outputs, as in `-> y: T[N]`"),
         _ if rest.starts_with("..") => error.hint("a coordinate starts at zero: write `i in N`"),
-        "^" | "*" if word == "^" || before.ends_with('*') => error.hint("a power is written `pow(x, y)`"),
+        "*" if before.ends_with('*') => error.hint("a power is written `pow(x, y)`"),
         ";" if line.starts_with("require") && wants(Rule::comma) => error.hint("add a message for the caller"),
         ";" if wants(Rule::assign) => error.hint("a block's value has no `;` after it"),
         _ if wants(Rule::assign) => {
-            error.suggest(line, ["let", "var", "require", "tune", "scratch", "grid", "for", "mask"])
+            error.suggest(line, ["let", "var", "require", "tune", "scratch", "grid", "for", "scan", "mask"])
         }
         _ => error,
     }
@@ -75,7 +75,7 @@ fn expectation(rules: &[Rule]) -> String {
             grad_line => "`d(input) = ..`".to_owned(),
             path => "a file name in quotes".to_owned(),
             assign => "`=`".to_owned(),
-            text | escape | hole => continue,
+            text | escape | hole | updated => continue,
             _ => spelling(rule).map_or("a name".to_owned(), |token| format!("`{token}`")),
         };
         if !phrases.contains(&phrase) {
@@ -127,6 +127,7 @@ pub fn spelling(rule: Rule) -> Option<&'static str> {
         kw_of => "of",
         kw_op => "op",
         kw_require => "require",
+        kw_scan => "scan",
         kw_scratch => "scratch",
         kw_tune => "tune",
         kw_use => "use",

@@ -45,6 +45,11 @@ pub fn binary(sign: &str) -> Binary {
         "-" => Binary::Sub,
         "*" => Binary::Mul,
         "/" => Binary::Div,
+        "&" => Binary::BitAnd,
+        "|" => Binary::BitOr,
+        "^" => Binary::BitXor,
+        "<<" => Binary::Shl,
+        ">>" => Binary::Shr,
         _ => Binary::Rem,
     }
 }
@@ -53,18 +58,28 @@ fn precedence(operator: Binary) -> u8 {
     match operator {
         Binary::Or => 0,
         Binary::And => 1,
-        Binary::Add | Binary::Sub => 3,
-        Binary::Mul | Binary::Div | Binary::Rem => 4,
+        Binary::BitOr => 3,
+        Binary::BitXor => 4,
+        Binary::BitAnd => 5,
+        Binary::Shl | Binary::Shr => 6,
+        Binary::Add | Binary::Sub => 7,
+        Binary::Mul | Binary::Div | Binary::Rem => 8,
         _ => 2,
     }
 }
 
 /// An operand, with the signs before it and the casts after it.
 fn term(node: &mut Node) -> Expr {
-    let signs = node.each(Rule::negation, |sign| (if sign.text() == "-" { Unary::Neg } else { Unary::Not }, sign.span));
+    let signs = node.each(Rule::negation, |sign| (sign.text(), sign.span));
     let mut value = operand(node.part());
-    for (operator, span) in signs.into_iter().rev() {
-        value = Expr { span: span.to(value.span), kind: ExprKind::Unary(operator, value.into()) };
+    for (sign, span) in signs.into_iter().rev() {
+        let (span, operand) = (span.to(value.span), value.into());
+        let kind = match sign {
+            "-" => ExprKind::Unary(Unary::Neg, operand),
+            "!" => ExprKind::Unary(Unary::Not, operand),
+            _ => ExprKind::Complement(operand),
+        };
+        value = Expr { span, kind };
     }
     for ty in node.each(Rule::cast, |mut cast| elem(cast.part())) {
         value = Expr { span: value.span.to(ty.span), kind: ExprKind::Cast(value.into(), ty) };

@@ -39,13 +39,13 @@ fn op(mut node: Node) -> Op {
         name: node.part().name(),
         types: node.maybe(Rule::type_params).into_iter().flatten().map(type_param).collect(),
         params: node.part().map(param).collect(),
-        outputs: node.part().map(fresh).collect(),
+        outputs: node.maybe(Rule::outputs).into_iter().flatten().map(fresh).collect(),
         body: block(node.part()),
     }
 }
 
 fn param(mut node: Node) -> Param {
-    let name = node.part().name();
+    let (updated, name) = (node.maybe(Rule::updated).is_some(), node.part().name());
     let mut ty = node.part();
     let kind = match (ty.rule, node.maybe(Rule::shape)) {
         (Rule::names, _) => ParamKind::Tuple(ty.map(Node::name).collect()),
@@ -58,7 +58,7 @@ fn param(mut node: Node) -> Param {
             ParamKind::Tensor { ty, optional: node.maybe(Rule::question).is_some(), batch }
         }
     };
-    Param { doc: node.doc(), name, kind, default: node.next().map(expr) }
+    Param { doc: node.doc(), updated, name, kind, default: node.next().map(expr) }
 }
 
 pub fn fresh(mut node: Node) -> Fresh {
@@ -82,11 +82,14 @@ pub fn elem(mut node: Node) -> Elem {
 
 fn grad(mut node: Node) -> Grad {
     let op = node.part().name();
-    let line =
-        |mut line: Node| GradLine { input: line.part().name(), op: line.part().name(), arguments: exprs(line.part()) };
+    let line = |mut line: Node| GradLine {
+        inputs: line.part().map(Node::name).collect(),
+        op: line.part().name(),
+        arguments: exprs(line.part()),
+    };
     let kind = match node.maybe(Rule::names) {
         Some(names) => GradKind::Lines { upstream: names.map(Node::name).collect(), lines: node.map(line).collect() },
-        None => GradKind::Via(node.part().name()),
+        None => node.next().map_or(GradKind::Derived, |other| GradKind::Via(other.name())),
     };
     Grad { op, kind }
 }

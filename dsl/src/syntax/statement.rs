@@ -81,6 +81,7 @@ fn statement(node: &mut Node) -> Stmt {
         Rule::scratch => StmtKind::Scratch(fresh(node.part())),
         Rule::grid => StmtKind::Grid(node.each(Rule::axis, axis), block(node.part())),
         Rule::for_loop => StmtKind::For(node.part().map(range).collect(), block(node.part())),
+        Rule::scan => StmtKind::Scan(range(node.part()), block(node.part())),
         _ => StmtKind::Mask(expr(node.part()), block(node.part())),
     };
     Stmt { kind, head: first_word(node) }

@@ -42,6 +42,8 @@ pub struct Op {
 #[derive(Debug)]
 pub struct Param {
     pub doc: String,
+    /// Whether it is `mut`.
+    pub updated: bool,
     pub name: Name,
     pub kind: ParamKind,
     pub default: Option<Expr>,
@@ -97,12 +99,14 @@ pub enum GradKind {
     Lines { upstream: Vec<Name>, lines: Vec<GradLine> },
     /// `grad op = other;`
     Via(Name),
+    /// `grad op;`
+    Derived,
 }
 
-/// `d(input) = op(arguments);`
+/// `d(inputs) = op(arguments);`
 #[derive(Debug)]
 pub struct GradLine {
-    pub input: Name,
+    pub inputs: Vec<Name>,
     pub op: Name,
     pub arguments: Vec<Expr>,
 }
@@ -133,6 +137,7 @@ pub enum StmtKind {
     Scratch(Fresh),
     Grid(Vec<Axis>, Block),
     For(Vec<Range>, Block),
+    Scan(Range, Block),
     Mask(Expr, Block),
     If(Box<Conditional>),
     /// A result that is not at the end of its block.
@@ -218,6 +223,8 @@ pub enum ExprKind {
     Tuple(Vec<Expr>),
     List(Vec<Expr>),
     Unary(Unary, Box<Expr>),
+    /// `~value`
+    Complement(Box<Expr>),
     Binary(Binary, Box<Expr>, Box<Expr>),
     Cast(Box<Expr>, Elem),
     Call(Name, Vec<Expr>),

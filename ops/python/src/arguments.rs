@@ -1,7 +1,7 @@
 //! A call's arguments, read from Python.
 
 use gk::DType;
-use gk::call::Value;
+use gk::call::{Prepared, Value};
 use gk::grid::Layout;
 use gk_ir::{Op, Param, ParamKind, TensorId};
 use pyo3::prelude::*;
@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::intern::intern;
 use crate::torch::{Card, Element, Torch, address_of};
 
+#[derive(Default)]
 pub struct Arguments {
     /// One for each parameter.
     pub values: Vec<Value>,
@@ -32,9 +33,7 @@ pub struct Input {
 
 impl Arguments {
     pub fn read(torch: &'static Torch, op: &Op, args: &Bound<'_, PyTuple>) -> PyResult<Self> {
-        let count = op.params.len();
-        let mut read =
-            Self { values: Vec::with_capacity(count), addresses: Vec::new(), inputs: Vec::new(), card: None };
+        let mut read = Self { values: Vec::with_capacity(op.params.len()), ..Self::default() };
         for (param, arg) in op.params.iter().zip(args) {
             let value = match param.kind {
                 ParamKind::Tensor(tensor) => read.tensor(torch, op, tensor, &arg)?,
@@ -80,6 +79,34 @@ impl Arguments {
         self.addresses.push(address);
         self.inputs.push(Input { tensor, element, address, lazy });
         Ok(Value::Tensor(Layout { dtype: element.dtype, shape, strides, misalignment: (address % 16) as u8 }))
+    }
+
+    /// The address of each of a caller's outputs, if a call with these arguments can store straight to them.
+    pub fn outputs(
+        &self,
+        torch: &'static Torch,
+        op: &Op,
+        call: &Prepared,
+        given: &Bound<'_, PyTuple>,
+    ) -> Option<Vec<usize>> {
+        let span = |layout: &Layout, address: usize| {
+            let bytes = layout.byte_range();
+            [bytes.start, bytes.end].map(|end| address.wrapping_add_signed(end as isize))
+        };
+        let inputs = self.inputs.iter().filter_map(|input| Some(span(call.layout(input.tensor)?, input.address)));
+        let (mut taken, mut read) = (inputs.collect::<Vec<_>>(), Self::default());
+        for ((&id, expected), output) in op.outputs.iter().zip(call.outputs()).zip(given) {
+            let fits = read.tensor(torch, op, id, &output).ok()? == Value::Tensor(expected.clone());
+            let found = read.inputs.last()?;
+            let [start, end] = span(expected, found.address);
+            let overlaps = taken.iter().any(|other| other[0].max(start) < other[1].min(end));
+            if !fits || overlaps || found.lazy || found.element.opaque || read.card != self.card {
+                return None;
+            }
+            taken.push([start, end]);
+        }
+        let is_moved = self.inputs.iter().any(|input| input.element.opaque);
+        (!is_moved && given.len() == op.outputs.len()).then_some(read.addresses)
     }
 
     /// Equal for calls of one op that can share what was prepared, on any device.

@@ -18,8 +18,7 @@ use pyo3::prelude::*;
 mod _native {
     use std::path::PathBuf;
 
-    use gk::call::Program;
-    use gk_compiler::{Compiled, CompiledOp, Diagnostics, Disk};
+    use gk_compiler::{Compiled, Diagnostics, Disk};
     use pyo3::exceptions::PyUserWarning;
     use pyo3::prelude::*;
 
@@ -60,7 +59,6 @@ mod _native {
         py: Python<'_>,
         compile: impl FnOnce(&Disk) -> Result<Compiled, Diagnostics> + Send,
     ) -> PyResult<Vec<Op>> {
-        let load = |CompiledOp { op, cuda, .. }| Op::new(Box::new(Box::new(Program::new(op, cuda))));
         catching(|| {
             let compiled = py.detach(|| compile(&Disk::with_library(gk_ops::SOURCES)));
             let compiled = compiled.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?;
@@ -70,7 +68,7 @@ mod _native {
                 let arguments = (text.trim_start_matches("warning: "), py.get_type::<PyUserWarning>(), 2);
                 py.import("warnings")?.call_method1("warn", arguments)?;
             }
-            compiled.ops.into_iter().map(load).collect()
+            compiled.ops.into_iter().map(Op::compiled).collect()
         })
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use gk::call::{Cache, Prepared, Program};
 use gk::{DType, Device, GpuError};
-use gk_ir::{Class, Elem, ParamKind, TensorId};
+use gk_compiler::CompiledOp;
+use gk_compiler::gradient::Request;
+use gk_ir::{Class, Elem, ParamKind, TensorId, TypeId};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::arguments::Arguments;
 use crate::describe::{describe, has_dot, is_convolution};
-use crate::error::{Error, catching, exception};
+use crate::error::{Error, SpecError, catching, exception};
 use crate::torch::{Element, Torch};
 
 /// How many kinds of call an op remembers.
@@ -24,6 +26,8 @@ type AnyProgram = Box<dyn Deref<Target = Program> + Send + Sync>;
 #[pyclass(frozen, module = "gk._native")]
 pub struct Op {
     program: AnyProgram,
+    /// What its gradients are derived from, if that is not the program's own IR.
+    written: Option<gk_ir::Op>,
     has_dot: bool,
     is_convolution: bool,
     calls: Cache<Call>,
@@ -52,8 +56,36 @@ impl Op {
     fn shortcut(&self, args: &Bound<'_, PyTuple>) -> PyResult<Option<Py<PyAny>>> {
         let py = args.py();
         let torch = Torch::get(py)?;
-        let busy = || Ok(torch.is_autocast_enabled(py)? || torch.may_differentiate(py, tensors(self.ir()?, args))?);
-        self.run_if_plain(torch, args, busy)
+        self.run_if_plain(torch, args, || Ok(!self.ir()?.updated.is_empty() || self.is_followed(py, torch, args)?))
+    }
+
+    /// As `shortcut`, with the caller's outputs. It also declines unless each is laid out as a new one would be, and
+    /// shares no memory with another tensor. Tells whether it ran.
+    fn shortcut_into(&self, args: &Bound<'_, PyTuple>, outputs: &Bound<'_, PyTuple>) -> PyResult<bool> {
+        let (py, op) = (args.py(), self.ir()?);
+        let torch = Torch::get(py)?;
+        catching(|| {
+            let busy =
+                || Ok(!outputs.iter().all(|output| torch.is_plain(&output)) || self.is_followed(py, torch, args)?);
+            let Some((arguments, call)) = self.plain_call(torch, args, busy)? else { return Ok(false) };
+            let Some(addresses) = arguments.outputs(torch, op, &call.prepared, outputs) else { return Ok(false) };
+            // SAFETY: the arguments and the outputs have the layouts that `call` was prepared for, and do not overlap.
+            torch.on(py, arguments.card, |device| unsafe {
+                call.run(py, torch, device, &arguments.addresses, &addresses)
+            })?;
+            Ok(true)
+        })
+    }
+
+    /// An op that takes gradients for some outputs and then this op's arguments, and gives those of some inputs.
+    fn derive(&self, py: Python<'_>, inputs: Vec<usize>, outputs: Vec<usize>, floats: Vec<usize>) -> PyResult<Self> {
+        let [inputs, outputs] = [inputs, outputs].map(|ids| ids.into_iter().map(TensorId).collect());
+        let request = Request { inputs, outputs, floats: floats.into_iter().map(TypeId).collect() };
+        catching(|| {
+            let op = self.written.as_ref().map_or(self.ir(), Ok)?;
+            let derived = py.detach(|| gk_compiler::compile_gradient(op, &request));
+            Self::compiled(derived.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?)
+        })
     }
 
     /// Runs a call that needs nothing of the dispatcher. Gives `None` for any other, even one that is a mistake.
@@ -83,11 +115,21 @@ impl Op {
 impl Op {
     pub fn new(program: AnyProgram) -> PyResult<Self> {
         let op = program.op().map_err(exception)?;
-        Ok(Self { has_dot: has_dot(op), is_convolution: is_convolution(op), program, calls: Cache::new(CALLS) })
+        let (has_dot, is_convolution) = (has_dot(op), is_convolution(op));
+        Ok(Self { has_dot, is_convolution, program, written: None, calls: Cache::new(CALLS) })
+    }
+
+    pub fn compiled(CompiledOp { op, cuda, written, .. }: CompiledOp) -> PyResult<Self> {
+        Ok(Self { written: Some(written), ..Self::new(Box::new(Box::new(Program::new(op, cuda))))? })
     }
 
     pub fn ir(&self) -> PyResult<&gk_ir::Op> {
         self.program.op().map_err(exception)
+    }
+
+    /// Whether autocast or autograd may have a part in a call.
+    fn is_followed(&self, py: Python<'_>, torch: &Torch, args: &Bound<'_, PyTuple>) -> PyResult<bool> {
+        Ok(torch.is_autocast_enabled(py)? || torch.may_differentiate(py, tensors(self.ir()?, args))?)
     }
 
     fn run_if_plain(
@@ -96,19 +138,28 @@ impl Op {
         args: &Bound<'_, PyTuple>,
         busy: impl FnOnce() -> PyResult<bool>,
     ) -> PyResult<Option<Py<PyAny>>> {
+        catching(|| {
+            let call = self.plain_call(torch, args, busy)?;
+            call.map(|(arguments, call)| self.launch(args.py(), torch, &call, &arguments)).transpose()
+        })
+    }
+
+    fn plain_call(
+        &self,
+        torch: &'static Torch,
+        args: &Bound<'_, PyTuple>,
+        busy: impl FnOnce() -> PyResult<bool>,
+    ) -> PyResult<Option<(Arguments, Arc<Call>)>> {
         let (py, op) = (args.py(), self.ir()?);
         if !tensors(op, args).all(|tensor| torch.is_plain(&tensor)) || torch.is_intercepting(py)? || busy()? {
             return Ok(None);
         }
-        catching(|| {
-            let Ok(arguments) = Arguments::read(torch, op, args) else { return Ok(None) };
-            // PyTorch's wrappers, such as a functional tensor, look plain but have no address.
-            if arguments.inputs.iter().any(|input| input.lazy || input.address == 0) {
-                return Ok(None);
-            }
-            let Ok(call) = self.call(py, torch, &arguments) else { return Ok(None) };
-            self.launch(py, torch, &call, &arguments).map(Some)
-        })
+        let Ok(arguments) = Arguments::read(torch, op, args) else { return Ok(None) };
+        // PyTorch's wrappers, such as a functional tensor, look plain but have no address.
+        if arguments.inputs.iter().any(|input| input.lazy || input.address == 0) {
+            return Ok(None);
+        }
+        Ok(self.call(py, torch, &arguments).ok().map(|call| (arguments, call)))
     }
 
     fn call(&self, py: Python<'_>, torch: &'static Torch, arguments: &Arguments) -> PyResult<Arc<Call>> {
@@ -169,13 +220,26 @@ impl Call {
         device: Device,
         inputs: &[usize],
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let card = device.ordinal();
-        let tf32 = self.asks_tf32 && card.is_some() && torch.allows_tf32(py, self.is_convolution)?;
-        let outputs = self.outputs.iter().map(|layout| torch.empty(card, layout.bind(py)));
+        let outputs = self.outputs.iter().map(|layout| torch.empty(device.ordinal(), layout.bind(py)));
         let (outputs, addresses): (Vec<_>, Vec<_>) = outputs.collect::<PyResult<_>>()?;
         // SAFETY: the caller vouches for the inputs, and the outputs were made to match.
-        unsafe { run(py, torch, &device.with_tf32(tf32), &self.prepared, inputs, &addresses)? };
+        unsafe { self.run(py, torch, device, inputs, &addresses)? };
         Ok(outputs)
+    }
+
+    /// # Safety
+    /// As [`Prepared::run`].
+    unsafe fn run(
+        &self,
+        py: Python<'_>,
+        torch: &Torch,
+        device: Device,
+        inputs: &[usize],
+        outputs: &[usize],
+    ) -> PyResult<()> {
+        let tf32 = self.asks_tf32 && device.is_cuda() && torch.allows_tf32(py, self.is_convolution)?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { run(py, torch, &device.with_tf32(tf32), &self.prepared, inputs, outputs) }
     }
 }
 

@@ -84,18 +84,21 @@ def second_derivatives(function, inputs):
 
 
 @each_call
-def test_a_second_derivative_is_right_or_refused(call):
+def test_second_derivatives_are_pytorchs(call):
     inputs = call.inputs()
-    if call.name == "flip":
-        assert_close(second_derivatives(call.ours, inputs), second_derivatives(call.theirs, inputs))
-    else:
-        with pytest.raises(gk.Error, match="no second derivative"):
-            second_derivatives(call.ours, inputs)
+    assert_close(second_derivatives(call.ours, inputs), second_derivatives(call.theirs, inputs))
 
 
-def test_a_forward_mode_tangent_is_refused_and_not_dropped():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
-        gk.flip(forward_ad.make_dual(torch.randn(3), torch.ones(3)), [0])
+@each_call
+def test_forward_mode_is_pytorchs(call):
+    inputs = [x.detach() for x in call.inputs()]
+    tangents = [torch.randn_like(x) for x in inputs]
+
+    def tangent(function):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(first(function(*map(forward_ad.make_dual, inputs, tangents)))).tangent
+
+    assert_close(tangent(call.ours), tangent(call.theirs))
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

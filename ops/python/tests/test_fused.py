@@ -21,8 +21,6 @@ CASES = {case.title: case for case in all_cases(tiny=True)}
 @pytest.mark.parametrize("title", CASES)
 def test_case(title):
     case = CASES[title]
-    if case.family in ("gradient", "attention-gradient"):
-        pytest.skip("the spec has no `grad` block, and gk does not derive gradients")
     reference = Reference(case, "cpu")
     assert reference.check(Peer(case.ours), TOLERANCE) <= TOLERANCE
     for peer in (Peer(case.expression), *case.library):

@@ -100,8 +100,7 @@ enum Engine {
 
 impl Executable {
     pub fn new(op: &Op, binding: &Binding, cuda: &[&str], history: &gpu::History, place: &Place<'_>) -> Result<Self> {
-        let bound = Bound::new(op, binding).map_err(|fault| faulty(op, fault))?;
-        let analysis = Analysis::new(&bound).map_err(|fault| faulty(op, fault))?;
+        let (bound, analysis) = prove(op, binding)?;
         let engine = match (place.kind, place.device.stream()) {
             (Kind::Card { settings, .. }, Some(stream)) => {
                 Engine::Card(gpu::Executable::new(stream, &bound, &analysis, cuda, settings, history).into())
@@ -140,6 +139,13 @@ impl Executable {
             }
         }
     }
+}
+
+/// Refuses a binding unless the grid's accesses are proved safe for it.
+pub(super) fn prove<'a>(op: &'a Op, binding: &Binding) -> Result<(Bound<'a>, Analysis)> {
+    let bound = Bound::new(op, binding).map_err(|fault| faulty(op, fault))?;
+    let analysis = Analysis::new(&bound).map_err(|fault| faulty(op, fault))?;
+    Ok((bound, analysis))
 }
 
 fn faulty(op: &Op, fault: GridError) -> Error {

@@ -17,7 +17,7 @@ use crate::{Device, Refusal, Result, Tensor};
 pub struct Arguments<'a> {
     /// The inputs; `None` for an absent one.
     pub inputs: &'a [(&'a str, Option<&'a Tensor>)],
-    /// The outputs; `None` for one to allocate.
+    /// The outputs, with `None` for one to allocate, and the inputs that the op changes.
     pub outputs: &'a [(&'a str, Option<&'a Tensor>)],
 }
 
@@ -94,6 +94,26 @@ pub struct Launch<'a> {
     pub views: &'a [Option<&'a Tensor>],
 }
 
+impl Launch<'_> {
+    fn layouts(&self) -> impl Iterator<Item = Option<&Layout>> {
+        self.views.iter().map(|view| view.map(AsRef::as_ref))
+    }
+
+    fn key(&self, place: &Place<'_>) -> Key {
+        Key::new(place.kind, GridId(self.grid), self.types, self.packs.iter().copied(), self.integers, self.layouts())
+    }
+
+    fn binding(&self) -> Binding {
+        Binding {
+            grid: GridId(self.grid),
+            types: self.types.into(),
+            packs: self.packs.iter().map(|&pack| pack.into()).collect(),
+            integers: self.integers.into(),
+            layouts: self.layouts().map(|layout| layout.cloned()).collect(),
+        }
+    }
+}
+
 /// A call that is under way. Only the launcher generated with its program may drive it: that launcher passes each
 /// tensor to [`Call::new`] or has it from [`Call::tensor`], and gives each grid the captures that it declares.
 pub struct Call<'a> {
@@ -128,16 +148,8 @@ impl<'a> Call<'a> {
 
     /// Runs a grid, after filling each tensor that it is the first to use and does not cover.
     pub fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
-        let (op, Launch { grid, types, packs, integers, floats, views }) = (&self.program.op, launch);
-        let layouts = || views.iter().map(|view| view.map(AsRef::<Layout>::as_ref));
-        let key = Key::new(self.place.kind, GridId(grid), types, packs.iter().copied(), integers, layouts());
-        let executable = self.program.executable(&key, &self.place, || Binding {
-            grid: GridId(grid),
-            types: types.into(),
-            packs: packs.iter().map(|&pack| pack.into()).collect(),
-            integers: integers.into(),
-            layouts: layouts().map(|layout| layout.cloned()).collect(),
-        })?;
+        let (op, Launch { grid, integers, floats, views, .. }) = (&self.program.op, launch);
+        let executable = self.program.executable(&launch.key(&self.place), &self.place, || launch.binding())?;
         expect_count(&op.name, "floats", integers.len() + floats.len(), op.grids[grid].captures.len())?;
         for (view, tensor) in op.grids[grid].views.iter().zip(views) {
             let Some(position) = self.blank.iter().position(|(blank, _)| tensor.is_some_and(|t| t.is(blank))) else {
@@ -152,6 +164,11 @@ impl<'a> Call<'a> {
         // SAFETY: the executable is for this place and these tensors' layouts. Each tensor is new or was admitted,
         // so it is on the device, and those that the grid stores to overlap nothing and are claimed.
         unsafe { executable.run(op, &self.place, &addresses, floats, None) }
+    }
+
+    /// Refuses the call unless a grid's accesses are proved safe. It runs nothing.
+    pub fn prove(&self, launch: Launch<'_>) -> Result<()> {
+        self.program.prove(&launch.key(&self.place), || launch.binding())
     }
 
     /// Fills the tensors that no grid has used.

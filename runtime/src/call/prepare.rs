@@ -6,6 +6,7 @@ use gk_ir::{
     DType, Dim, Environment, Expr, ExprKind, GridId, Op, Param, ParamKind, Piece, Role, Step, TensorId, Type, VarId,
 };
 
+use super::executable::prove;
 use super::prepared::{Fresh, PreparedLaunch};
 use super::scope::{Scope, element, fill_value, refusal};
 use super::{Check, Prepared, Program, Scalar, axes_of};
@@ -220,6 +221,7 @@ impl<'a> Evaluator<'a> {
                 }
                 Step::Allocate(tensor) => self.allocate(*tensor)?,
                 Step::Launch(grid) => self.launch(*grid),
+                Step::Prove(grid) => prove(self.op, &self.binding(*grid).0).map(drop)?,
                 Step::If(_, condition, then, otherwise) => {
                     self.run(if self.evaluate(condition)?.is_true() { then } else { otherwise })?;
                 }
@@ -266,7 +268,8 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn launch(&mut self, id: GridId) {
+    /// A grid's binding, and its floats.
+    fn binding(&self, id: GridId) -> (Binding, Vec<f64>) {
         let grid = &self.op.grids[id.0];
         let (mut integers, mut floats) = (Vec::new(), Vec::new());
         for var in &grid.captures {
@@ -275,13 +278,16 @@ impl<'a> Evaluator<'a> {
                 other => integers.push(other.integer()),
             }
         }
-        let tensors: Vec<_> = grid.views.iter().map(|view| view.tensor).collect();
+        let layouts = grid.views.iter().map(|view| self.scope.tensors[view.tensor.0].clone()).collect();
+        (Binding { grid: id, types: self.types.clone(), packs: self.scope.packs.clone(), integers, layouts }, floats)
+    }
+
+    fn launch(&mut self, id: GridId) {
+        let tensors: Vec<_> = self.op.grids[id.0].views.iter().map(|view| view.tensor).collect();
         for fresh in self.fresh.iter_mut().filter(|fresh| tensors.contains(&fresh.tensor)) {
             fresh.first_launch.get_or_insert(self.launches.len());
         }
-        let layouts = tensors.iter().map(|tensor| self.scope.tensors[tensor.0].clone()).collect();
-        let binding =
-            Binding { grid: id, types: self.types.clone(), packs: self.scope.packs.clone(), integers, layouts };
+        let (binding, floats) = self.binding(id);
         self.launches.push(PreparedLaunch::new(binding, tensors, floats));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gk_ir::{Argument, GradLine, Op, ParamKind, TensorId};
+use gk_ir::{Argument, GradLine, Op, TensorId};
 use smallvec::{SmallVec, smallvec};
 
 use super::executable::{Executable, Key, Place};
@@ -114,10 +114,23 @@ impl Prepared {
         arguments.collect::<Result<_, _>>().map_err(|reason| reason.by(&self.op().name))
     }
 
-    /// The op's tensor parameters, in order.
-    fn inputs(&self) -> impl Iterator<Item = TensorId> {
-        let params = self.op().params.iter();
-        params.filter_map(|param| if let ParamKind::Tensor(tensor) = param.kind { Some(tensor) } else { None })
+    /// Refuses a call in which a tensor that the op changes shares memory with itself or with another input.
+    fn check_updated(&self, addresses: &[usize]) -> Result<(), Refusal> {
+        let name = |id: TensorId| self.op().tensors[id.0].name.clone();
+        let span = |id: TensorId| {
+            let bytes = self.layout(id).map_or(0..0, Layout::byte_range);
+            [bytes.start, bytes.end].map(|end| addresses[id.0].wrapping_add_signed(end as isize))
+        };
+        for &id in &self.op().updated {
+            if let Some(Layout { shape, strides, .. }) = self.layout(id).filter(|layout| layout.may_overlap_itself()) {
+                return Err(Refusal::SelfOverlap { tensor: name(id), shape: shape.clone(), strides: strides.clone() });
+            }
+            let overlaps = |[start, end]: [usize; 2]| start.max(span(id)[0]) < end.min(span(id)[1]);
+            if let Some(other) = self.op().inputs().find(|&other| other != id && overlaps(span(other))) {
+                return Err(Refusal::Overlap { tensor: name(id), other: name(other) });
+            }
+        }
+        Ok(())
     }
 
     /// Runs the call. `inputs` has an address for each tensor parameter, in order, and `outputs` one for each output.
@@ -128,7 +141,7 @@ impl Prepared {
     ///
     /// # Safety
     /// Each address must be that of element `[0, 0, ..]` of a tensor on `device` with the layout that was prepared.
-    /// Nothing else may use the outputs, or write the inputs, until the work is done.
+    /// Nothing else may use the outputs and the `mut` inputs, or write the other inputs, until the work is done.
     pub unsafe fn run(
         &self,
         device: &Device,
@@ -137,16 +150,17 @@ impl Prepared {
         mut scratch: Option<Scratch<'_>>,
     ) -> Result<()> {
         let (op, place) = (self.op(), Place::new(device)?);
-        expect_count(&op.name, "input addresses", inputs.len(), self.inputs().count())?;
+        expect_count(&op.name, "input addresses", inputs.len(), op.inputs().count())?;
         expect_count(&op.name, "output addresses", outputs.len(), op.outputs.len())?;
         let mut addresses: SmallVec<[usize; 16]> = smallvec![0; op.tensors.len()];
-        for (tensor, &address) in self.inputs().zip(inputs).chain(op.outputs.iter().copied().zip(outputs)) {
+        for (tensor, &address) in op.inputs().zip(inputs).chain(op.outputs.iter().copied().zip(outputs)) {
             let Some(layout) = self.layout(tensor) else { continue };
             if (address == 0 || address % 16 != usize::from(layout.misalignment)) && layout.element_count() != 0 {
                 return Err(Refusal::Address { address, dtype: layout.dtype }.by(&op.name));
             }
             addresses[tensor.0] = address;
         }
+        self.check_updated(&addresses).map_err(|reason| reason.by(&op.name))?;
         let mut owned = Vec::new();
         for fresh in self.fresh.iter().filter(|fresh| !op.outputs.contains(&fresh.tensor)) {
             addresses[fresh.tensor.0] = match &mut scratch {
@@ -169,20 +183,21 @@ impl Prepared {
         self.fresh.iter().filter(|fresh| fresh.first_launch.is_none()).try_for_each(fill)
     }
 
-    /// Runs the call on tensors, one for each tensor parameter, and gives its outputs.
+    /// Runs the call on tensors, one for each tensor parameter, and gives its outputs. It changes those that are `mut`.
     pub fn call(&self, device: &Device, inputs: &[Option<&Tensor>]) -> Result<Vec<Tensor>> {
         let op = self.op();
-        expect_count(&op.name, "tensors", inputs.len(), self.inputs().count())?;
-        let mut named = Vec::new();
-        for (id, &input) in self.inputs().zip(inputs) {
+        expect_count(&op.name, "tensors", inputs.len(), op.inputs().count())?;
+        let (mut read, mut updated) = (Vec::new(), Vec::new());
+        for (id, &input) in op.inputs().zip(inputs) {
             let (name, found, expected) = (&op.tensors[id.0].name, input.map(AsRef::as_ref), self.layout(id));
             if found != expected {
                 let (argument, expected, found) = (name.clone(), format!("{expected:?}"), format!("{found:?}"));
                 return Err(Refusal::Argument { argument, expected, found }.by(&op.name));
             }
-            named.push((&**name, input));
+            if op.updated.contains(&id) { &mut updated } else { &mut read }.push((&**name, input));
         }
-        let _claims = Arguments { inputs: &named, outputs: &[] }.admit(device).map_err(|reason| reason.by(&op.name))?;
+        let _claims =
+            Arguments { inputs: &read, outputs: &updated }.admit(device).map_err(|reason| reason.by(&op.name))?;
         let outputs =
             self.outputs().map(|layout| Tensor::allocate(layout.clone(), device)).collect::<Result<Vec<_>>>()?;
         let input_addresses: Vec<_> = inputs.iter().map(|input| input.map_or(0, Tensor::address)).collect();

@@ -8,7 +8,7 @@ use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use super::cache::Cache;
-use super::executable::{Executable, Key, Place};
+use super::executable::{Executable, Key, Place, prove};
 use crate::gpu::History;
 use crate::grid::Binding;
 use crate::{Error, Result};
@@ -30,6 +30,7 @@ pub(super) struct Loaded {
     cuda: Vec<Cow<'static, str>>,
     histories: Vec<History>,
     executables: Cache<Executable>,
+    proofs: Cache<()>,
 }
 
 impl Program {
@@ -65,7 +66,15 @@ impl Program {
 impl Loaded {
     fn new(op: Op, cuda: Vec<Cow<'static, str>>) -> Arc<Self> {
         let histories = op.grids.iter().map(|_| History::new()).collect();
-        Arc::new(Self { op, cuda, histories, executables: Cache::new(EXECUTABLES) })
+        Arc::new(Self { op, cuda, histories, executables: Cache::new(EXECUTABLES), proofs: Cache::new(EXECUTABLES) })
+    }
+
+    /// Proves a grid safe for the binding that `key` stands for, unless that has been done.
+    pub fn prove(&self, key: &Key, binding: impl FnOnce() -> Binding) -> Result<()> {
+        if self.proofs.get(&key.0).is_none() {
+            self.proofs.insert(&key.0, prove(&self.op, &binding()).map(drop)?);
+        }
+        Ok(())
     }
 
     /// The executable for `key`, which stands for `place` and for the binding that `binding` gives.

@@ -20,12 +20,12 @@ impl Environment for Scope {
         Some(self.vars[id.0])
     }
 
-    fn is_present(&self, tensor: TensorId) -> bool {
-        self.tensors[tensor.0].is_some()
+    fn is_present(&self, tensor: TensorId) -> Option<bool> {
+        Some(self.tensors[tensor.0].is_some())
     }
 
-    fn pack(&self, pack: PackId) -> &[i64] {
-        &self.packs[pack.0]
+    fn pack(&self, pack: PackId) -> Option<&[i64]> {
+        Some(&self.packs[pack.0])
     }
 }
 

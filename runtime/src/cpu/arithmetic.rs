@@ -68,6 +68,7 @@ impl Builder {
         let apply: fn(f64) -> f64 = match op {
             Unary::IsNan => return self.map(a, |a: T| i64::from(a.into().is_nan())),
             Unary::Not => return self.map(a, |a: T| i64::from(a.into() == 0.0)),
+            Unary::Position => unreachable!("binding a grid replaces its packs"),
             Unary::Neg => |a| -a,
             Unary::Abs => f64::abs,
             Unary::Exp => f64::exp,
@@ -119,8 +120,12 @@ impl Builder {
             Binary::Rem => self.zip(a, b, |a, b| integer::rem(a, b).unwrap_or(0)),
             Binary::Gcd => self.zip(a, b, |a, b| integer::gcd(a, b).unwrap_or(i64::MIN)),
             Binary::In => return self.zip(a, b, |a: i64, b| i64::from((0 <= a) & (a < b))),
-            Binary::And => return self.zip(a, b, |a: i64, b| a & b),
-            Binary::Or => return self.zip(a, b, |a: i64, b| a | b),
+            Binary::And | Binary::BitAnd => return self.zip(a, b, |a: i64, b| a & b),
+            Binary::Or | Binary::BitOr => return self.zip(a, b, |a: i64, b| a | b),
+            Binary::BitXor => return self.zip(a, b, |a: i64, b| a ^ b),
+            Binary::Shl => self.zip(a, b, integer::shift_left),
+            Binary::Shr => self.zip(a, b, integer::shift_right),
+            Binary::RandomBits => self.zip(a, b, integer::random_bits),
             _ => return self.by_order::<i64>(op, a, b),
         };
         self.wrap(exact, dtype)

@@ -49,10 +49,14 @@ impl Executable {
         bound: &Bound<'_>,
         analysis: &Analysis,
         sources: &[&str],
-        settings: Settings,
+        mut settings: Settings,
         history: &History,
     ) -> Self {
         let cuda = sources[bound.binding.grid.0];
+        // Timing a plan runs it, which would apply an update more than once.
+        if !bound.grid.rewritten().is_empty() {
+            settings.tuning = Tuning::Off;
+        }
         // Only fast tuning lets what ran before change what runs now.
         let familiar = match settings.tuning {
             Tuning::Fast => history.recent_plans(&family_keys(stream.target(), bound, cuda, settings)),

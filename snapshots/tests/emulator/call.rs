@@ -49,7 +49,7 @@ impl<'a> Call<'a> {
         let mut calls = Vec::new();
         if case.line.has("grad") {
             let Some(Grad::Lines(lines)) = &op.grad else { panic!("{}: the op has no grad lines", case.name) };
-            let wanted = lines.iter().filter(|line| forward.prepared.layout(line.input).is_some());
+            let wanted = lines.iter().filter(|line| forward.prepared.layout(line.inputs[0]).is_some());
             calls.extend(wanted.map(|line| forward.gradient(line, specs.get(&line.op))));
         }
         calls.insert(0, forward);
@@ -79,7 +79,8 @@ impl<'a> Call<'a> {
             GradArgument::Tensor(id) => tensor(id).map_or(Argument::Other(Value::Omitted), Argument::Tensor),
             GradArgument::Value(value) => Argument::Other(value),
         });
-        let name = format!("{} d({})", self.name, op.tensors[line.input.0].name);
+        let inputs: Vec<_> = line.inputs.iter().map(|input| &*op.tensors[input.0].name).collect();
+        let name = format!("{} d({})", self.name, inputs.join(", "));
         let accuracy = if self.accuracy == Accuracy::Exact { Accuracy::Sum } else { self.accuracy };
         Self::new(name, self.case, callee, arguments.collect(), accuracy)
     }
@@ -110,6 +111,7 @@ impl<'a> Call<'a> {
         let addresses: Vec<_> = outputs.iter_mut().map(Memory::address).collect();
         // SAFETY: each address is that of a copy of our own, with the layout that was prepared.
         unsafe { self.prepared.run(&Device::cpu(), &inputs, &addresses, None) }.unwrap();
+        outputs.extend(self.op().updated.iter().filter_map(|id| tensors[id.0].take()));
         outputs
     }
 
@@ -204,12 +206,13 @@ impl<'a> Call<'a> {
     }
 
     fn compare(&self, tensors: &[Option<Memory>]) -> Result<(), String> {
-        for ((declared, before), after) in self.op().tensors.iter().zip(self.inputs()).zip(tensors) {
-            if before.zip(after.as_ref()).is_some_and(|(before, after)| before.bytes() != after.bytes()) {
-                return Err(format!("the input `{}` was changed", declared.name));
+        let inputs = self.inputs();
+        for TensorId(id) in self.op().inputs().filter(|id| !self.op().updated.contains(id)) {
+            if inputs[id].as_ref().map(Memory::bytes) != tensors[id].as_ref().map(Memory::bytes) {
+                return Err(format!("the input `{}` was changed", self.op().tensors[id].name));
             }
         }
-        self.op().outputs.iter().zip(self.expected.get_or_init(|| self.expect())).try_for_each(|(id, expected)| {
+        self.op().results().zip(self.expected.get_or_init(|| self.expect())).try_for_each(|(id, expected)| {
             let outcome = expected.check(
                 tensors[id.0].as_ref().unwrap(),
                 self.accuracy,

@@ -36,7 +36,7 @@ fn diagnostics() {
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
     for spec in folder.specs() {
-        let errors = gk_dsl::compile_files(&[&spec], &folder).unwrap_err();
+        let errors = gk_compiler::compile_files(&[&spec], &folder).unwrap_err();
         settings.bind(|| insta::assert_snapshot!(spec.file_stem().unwrap().to_str().unwrap(), errors));
     }
 }
@@ -45,8 +45,8 @@ fn diagnostics() {
 #[test]
 fn results() {
     let folder = Folder("../dsl/tests/pass");
-    let ops = folder.specs().into_iter().flat_map(|spec| gk_dsl::compile_files(&[spec], &folder).unwrap().ops);
-    for op in ops.filter(|op| !op.doc.is_empty()) {
+    let ops = folder.specs().into_iter().flat_map(|spec| gk_compiler::compile_files(&[spec], &folder).unwrap().ops);
+    for op in ops.map(|compiled| compiled.op).filter(|op| !op.doc.is_empty()) {
         match (op.doc.split_once(' ').unwrap(), run(&op)) {
             (("gives", expected), Ok(outputs)) => assert_eq!(outputs.join("; "), expected, "{}", op.name),
             (("refuses", words), Err(error)) => assert!(error.to_string().contains(words), "{error}"),
@@ -61,7 +61,8 @@ fn run(op: &Op) -> gk::Result<Vec<String>> {
     let mut inputs = vec![None; op.params.iter().filter(|param| matches!(param.kind, ParamKind::Tensor(_))).count()];
     inputs[0] = Some(&x);
     let program = Program::new(op.clone(), vec![String::new(); op.grids.len()]);
-    program.prepare(&[Value::from(&x)])?.call(&device, &inputs)?.iter().map(show).collect()
+    let outputs = program.prepare(&[Value::from(&x)])?.call(&device, &inputs)?;
+    outputs.iter().chain(op.updated.first().map(|_| &x)).map(show).collect()
 }
 
 fn show(tensor: &Tensor) -> gk::Result<String> {

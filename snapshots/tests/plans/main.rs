@@ -52,7 +52,7 @@ fn calls(specs: &Specs) -> Vec<Call<'_>> {
         let forward = program.prepare(&line.arguments(op)).unwrap();
         let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
         let mut backward = Vec::new();
-        for grad in grads.iter().filter(|grad| forward.layout(grad.input).is_some()) {
+        for grad in grads.iter().filter(|grad| forward.layout(grad.inputs[0]).is_some()) {
             let program = specs.get(&grad.op);
             let value = |argument| match argument {
                 GradArgument::Value(value) => value,
@@ -63,7 +63,8 @@ fn calls(specs: &Specs) -> Vec<Call<'_>> {
             };
             let arguments = forward.grad_arguments(grad, program.op().unwrap()).unwrap();
             let prepared = program.prepare(&arguments.into_iter().map(value).collect::<Vec<_>>()).unwrap();
-            let name = format!("{name} d({})", op.tensors[grad.input.0].name);
+            let inputs: Vec<_> = grad.inputs.iter().map(|input| &*op.tensors[input.0].name).collect();
+            let name = format!("{name} d({})", inputs.join(", "));
             backward.push(Call { name, program, prepared, preferences });
         }
         calls.push(Call { name: name.into(), program, prepared: forward, preferences });

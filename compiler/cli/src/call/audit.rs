@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use gk::call::Prepared;
+use gk::grid::Layout;
 use gk::{Device, Tensor, cpu};
-use gk_ir::ParamKind;
 
 use super::analyse;
 use crate::data::{Array, reserve};
@@ -11,7 +11,7 @@ use crate::data::{Array, reserve};
 /// What became of an output.
 pub struct Output {
     pub values: Array,
-    /// For each element, in row-major order, whether any grid stored to it.
+    /// For each element, in row-major order, whether any grid stored to it. It is empty for a `mut` parameter.
     pub written: Vec<bool>,
 }
 
@@ -19,12 +19,14 @@ pub struct Output {
 pub fn run(prepared: &Prepared, inputs: &[Option<Tensor>]) -> Result<Vec<Output>> {
     let (op, device) = (prepared.op(), Device::cpu());
     let mut tensors = vec![None; op.tensors.len()];
-    let ids = op.params.iter().filter_map(|param| if let ParamKind::Tensor(id) = param.kind { Some(id) } else { None });
-    for (id, input) in ids.zip(inputs) {
-        assert_eq!(input.as_ref().map(AsRef::as_ref), prepared.layout(id), "the call was prepared for these inputs");
-        tensors[id.0] = input.clone();
-    }
     let mut written = vec![Vec::new(); op.tensors.len()];
+    for (id, input) in op.inputs().zip(inputs) {
+        assert_eq!(input.as_ref().map(AsRef::as_ref), prepared.layout(id), "the call was prepared for these inputs");
+        tensors[id.0] = match input {
+            Some(input) if op.updated.contains(&id) => Some(duplicate(input)?),
+            other => other.clone(),
+        };
+    }
     for fresh in prepared.fresh() {
         let (layout, count) = (&fresh.layout, fresh.layout.byte_count() / fresh.layout.dtype.size());
         let mut bytes = reserve(layout.byte_count())?;
@@ -45,7 +47,7 @@ pub fn run(prepared: &Prepared, inputs: &[Option<Tensor>]) -> Result<Vec<Output>
         }
     }
 
-    let outputs = op.outputs.iter().zip(prepared.outputs()).map(|(id, layout)| {
+    let outputs = op.results().filter_map(|id| Some((id, prepared.layout(id)?))).map(|(id, layout)| {
         let address = tensors[id.0].as_ref().map_or(0, Tensor::address);
         let shape: Vec<_> = layout.shape.iter().map(|&size| size as usize).collect();
         // SAFETY: this is the output's memory and layout, and `tensors` outlives the view.
@@ -53,4 +55,12 @@ pub fn run(prepared: &Prepared, inputs: &[Option<Tensor>]) -> Result<Vec<Output>
         Ok(Output { values: Array::download(&view)?, written: std::mem::take(&mut written[id.0]) })
     });
     outputs.collect()
+}
+
+/// A dense tensor in new memory, with the same strides.
+fn duplicate(tensor: &Tensor) -> Result<Tensor> {
+    let order = AsRef::<Layout>::as_ref(tensor).order();
+    let inverse: Vec<_> = (0..order.len()).filter_map(|dim| order.iter().position(|&other| other == dim)).collect();
+    let memory = tensor.permute(&order)?;
+    Ok(Tensor::from_bytes(&memory.to_bytes()?, tensor.dtype(), memory.shape(), tensor.device())?.permute(&inverse)?)
 }

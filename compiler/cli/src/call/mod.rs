@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use gk::call::{Prepared, PreparedLaunch, Program};
 use gk::grid::{Analysis, Bound};
 use gk::{DType, Device, Schedule, Tensor, Tuning};
-use gk_ir::{Op, ParamKind};
+use gk_ir::{Op, ParamKind, TensorId};
 
 use self::argument::Argument;
 pub use self::work::Work;
@@ -108,10 +108,10 @@ impl Call {
         self.prepared.op()
     }
 
-    /// The name and the type of each output.
+    /// The name and the type of each of the op's results.
     pub fn outputs(&self) -> Vec<(&str, DType)> {
-        let names = self.op().outputs.iter().map(|id| &*self.op().tensors[id.0].name);
-        names.zip(self.prepared.outputs().map(|layout| layout.dtype)).collect()
+        let describe = |id: TensorId| Some((&*self.op().tensors[id.0].name, self.prepared.layout(id)?.dtype));
+        self.op().results().filter_map(describe).collect()
     }
 
     /// For each tensor parameter, its tensor on the CPU.

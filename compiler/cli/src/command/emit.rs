@@ -27,6 +27,12 @@ pub struct Emit {
     /// The other forms in which each grid can run, as specs
     #[arg(long, group = "form")]
     forms: bool,
+    /// The op that is derived for all of its gradients, as a spec
+    #[arg(long, group = "form")]
+    gradient: bool,
+    /// Each op as it runs, with its `+=` stores turned into sums, as a spec
+    #[arg(long, group = "form")]
+    lowered: bool,
     /// The Rust launchers
     #[arg(long, group = "form")]
     rust: bool,
@@ -51,6 +57,11 @@ impl Emit {
         } else if self.forms {
             let forms: Vec<_> = ops.map(CompiledOp::forms).filter(|forms| !forms.is_empty()).collect();
             if forms.is_empty() { "// Every grid runs as it is written.\n".into() } else { forms.join("\n") }
+        } else if self.gradient {
+            let public = ops.filter(|compiled| self.op.is_some() || !compiled.op.private);
+            public.map(CompiledOp::gradient).collect::<Result<Vec<_>, _>>()?.join("\n")
+        } else if self.lowered {
+            ops.map(|compiled| compiled.op.to_string()).collect::<Vec<_>>().join("\n")
         } else if self.rust {
             compiled.launchers()[chosen].join("\n")
         } else {

@@ -18,6 +18,8 @@ pub struct Bound<'a> {
     /// sorted into memory order, and neighbours that behave alike in every view are merged. Dimensions of size 1
     /// are dropped, so none may be left. A pack that a `for` runs over keeps its order.
     pub packs: Vec<(VarId, Vec<VarId>)>,
+    /// By pack, how far each of those variables moves `position`; none if the grid does not ask for that.
+    pub positions: Vec<Vec<i64>>,
     /// The value of each type parameter; for one of class `any`, [`DType::bits`] of it.
     pub types: Vec<DType>,
     /// By variable, the value of each integer or `bool` capture.
@@ -61,6 +63,7 @@ impl<'a> Bound<'a> {
             grid: grid.clone(),
             var_count: op.vars.len(),
             packs: Vec::new(),
+            positions: Vec::new(),
             types,
             integers,
             views: Vec::new(),

@@ -47,7 +47,7 @@ pub enum GridError {
     /// Two points of a grid are certain to store to one element.
     #[error(
         "{at}: points with different values of `{coordinate}` store to the same element of `{tensor}`; \
-         give each point its own element, or combine the values with `sum`"
+         give each point its own element, or combine the values with `sum` or `+=`"
     )]
     Race {
         /// The store.

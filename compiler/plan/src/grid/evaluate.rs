@@ -17,12 +17,12 @@ impl Environment for Host<'_> {
         Some(Scalar::Int(more.or(self.bound.integers[id.0])?).to(&self.bound.op.vars[id.0].ty))
     }
 
-    fn is_present(&self, tensor: TensorId) -> bool {
-        self.bound.is_present(tensor)
+    fn is_present(&self, tensor: TensorId) -> Option<bool> {
+        Some(self.bound.is_present(tensor))
     }
 
-    fn pack(&self, pack: PackId) -> &[i64] {
-        &self.bound.binding.packs[pack.0]
+    fn pack(&self, pack: PackId) -> Option<&[i64]> {
+        Some(&self.bound.binding.packs[pack.0])
     }
 
     fn sm(&self) -> Option<u32> {

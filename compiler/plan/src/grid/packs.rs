@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use gk_ir::{Coord, Dim, Expr, ExprKind, PackId, Reduction, Stmt, Tensor, Type, VarId, ViewId};
+use gk_ir::{Coord, Dim, Expr, ExprKind, PackId, Reduction, Stmt, Tensor, Type, Unary, VarId, ViewId};
 
 use super::Bound;
 
 /// One dimension of a pack.
 struct Dimension {
     size: i64,
-    /// Its stride in each of the views that have the pack.
+    /// Its stride in each of the views that have the pack, and last in row-major order if `position` needs that.
     strides: Vec<i64>,
 }
 
@@ -27,7 +27,7 @@ pub(super) fn expand(bound: &mut Bound<'_>) {
         return;
     }
     let sizes: Vec<_> = (0..bound.op.packs.len()).map(|pack| simplify(bound, PackId(pack))).collect();
-    let Bound { op, grid, var_count, packs, .. } = bound;
+    let Bound { op, grid, var_count, packs, positions, .. } = bound;
     let mut expand_coords = |coords: &mut Vec<Coord>| {
         for coord in std::mem::take(coords) {
             let Type::Pack(pack) = op.vars[coord.var.0].ty else {
@@ -44,6 +44,16 @@ pub(super) fn expand(bound: &mut Bound<'_>) {
     grid.axes.iter_mut().for_each(|axis| expand_coords(&mut axis.coords));
     visit_coords(&mut grid.body, &mut expand_coords);
 
+    grid.walk_exprs_mut(&mut |expr| {
+        if let ExprKind::Unary(Unary::Position, coords) = &expr.kind
+            && let Type::Pack(pack) = coords.ty
+            && let Some((_, parts)) = packs.iter().find(|(var, _)| coords.kind == ExprKind::Var(*var))
+        {
+            let terms =
+                parts.iter().zip(&positions[pack.0]).map(|(&part, &step)| index(ExprKind::Var(part)) * step.into());
+            *expr = terms.reduce(|a, b| a + b).unwrap_or(0.into());
+        }
+    });
     for access in &mut grid.accesses {
         for subscript in std::mem::take(&mut access.subscripts) {
             match packs.iter().find(|(var, _)| subscript.kind == ExprKind::Var(*var)) {
@@ -65,11 +75,15 @@ fn simplify(bound: &mut Bound<'_>, pack: PackId) -> Vec<i64> {
         }
     }
 
+    let is_position =
+        |expr: &Expr| matches!(&expr.kind, ExprKind::Unary(Unary::Position, a) if a.ty == Type::Pack(pack));
+    let is_numbered = bound.grid.exprs().into_iter().any(|expr| expr.contains(is_position));
+    let step = |dim: usize| is_numbered.then(|| crate::product(sizes[dim + 1..].iter().copied()));
     let mut dimensions: Vec<_> = (0..sizes.len())
         .filter(|&dim| sizes[dim] != 1)
         .map(|dim| Dimension {
             size: sizes[dim],
-            strides: holders.iter().map(|(_, start, layout)| layout.strides[start + dim]).collect(),
+            strides: holders.iter().map(|(_, start, layout)| layout.strides[start + dim]).chain(step(dim)).collect(),
         })
         .collect();
     let is_ordered = bound.grid.statements().iter().any(|stmt| {
@@ -77,7 +91,7 @@ fn simplify(bound: &mut Bound<'_>, pack: PackId) -> Vec<i64> {
             && stmt.coords().iter().any(|coord| bound.op.vars[coord.var.0].ty == Type::Pack(pack))
     });
     if sizes.contains(&0) {
-        dimensions = vec![Dimension { size: 0, strides: vec![1; holders.len()] }];
+        dimensions = vec![Dimension { size: 0, strides: vec![1; holders.len() + usize::from(is_numbered)] }];
     } else if !is_ordered && !holders.is_empty() {
         let leader = holders.iter().position(|(view, ..)| bound.grid.stores_to(*view)).unwrap_or(0);
         // A dimension of stride zero has no place in memory, and is least in the way outermost.
@@ -85,6 +99,7 @@ fn simplify(bound: &mut Bound<'_>, pack: PackId) -> Vec<i64> {
     }
     dimensions.dedup_by(|inner, outer| outer.absorb(inner));
 
+    bound.positions.push(dimensions.iter().flat_map(|dim| dim.strides.get(holders.len())).copied().collect());
     for (holder, (_, start, layout)) in holders.into_iter().enumerate() {
         layout.shape.splice(start..start + sizes.len(), dimensions.iter().map(|dim| dim.size));
         layout.strides.splice(start..start + sizes.len(), dimensions.iter().map(|dim| dim.strides[holder]));

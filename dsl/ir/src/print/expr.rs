@@ -11,6 +11,8 @@ enum Binds {
     Or,
     And,
     Comparison,
+    /// The operators on bits, which read best in parentheses too.
+    Bits,
     Sum,
     Product,
     Cast,
@@ -112,20 +114,25 @@ impl Printer<'_> {
 
     fn binary(&self, operator: Binary, a: &Expr, b: &Expr) -> (String, Binds) {
         // One operand is enough to give the other its type.
-        let untyped = [!is_literal(b), true];
+        let untyped = [!b.is_literal(), true];
         let (left, right) = match operator {
             Binary::Or => (Binds::Or, Binds::And),
             Binary::And => (Binds::And, Binds::Comparison),
             Binary::Add | Binary::Sub => (Binds::Sum, Binds::Product),
             Binary::Mul | Binary::Div | Binary::Rem => (Binds::Product, Binds::Cast),
-            _ if operator.compares() => (Binds::Sum, Binds::Sum),
+            _ if operator.compares() || operator.is_bitwise() => (Binds::Sum, Binds::Sum),
             _ => {
                 let [a, b] = [(a, untyped[0]), (b, untyped[1])].map(|(side, untyped)| self.render(side, untyped).0);
                 return (format!("{}({a}, {b})", operator.name()), Binds::Atom);
             }
         };
         let (a, b) = (self.operand(a, untyped[0], left), self.operand(b, untyped[1], right));
-        (format!("{a} {} {b}", operator.name()), if operator.compares() { Binds::Comparison } else { left })
+        let own = match operator {
+            _ if operator.compares() => Binds::Comparison,
+            _ if operator.is_bitwise() => Binds::Bits,
+            _ => left,
+        };
+        (format!("{a} {} {b}", operator.name()), own)
     }
 
     fn select(&self, condition: &Expr, then: &Expr, otherwise: &Expr) -> String {
@@ -136,7 +143,7 @@ impl Printer<'_> {
                 self.operand(otherwise, true, Binds::Prefix)
             );
         }
-        let then = self.render(then, !is_literal(otherwise)).0;
+        let then = self.render(then, !otherwise.is_literal()).0;
         format!("if {} {{ {then} }} else {{ {} }}", self.expr(condition), self.untyped(otherwise))
     }
 
@@ -146,7 +153,7 @@ impl Printer<'_> {
     }
 
     fn is_optional(&self, id: AccessId) -> bool {
-        self.grid.is_some_and(|grid| self.op.tensors[grid.views[grid.accesses[id.0].view.0].tensor.0].is_optional())
+        self.grid.is_some_and(|grid| self.op.tensors[grid.tensor(id).0].is_optional())
     }
 
     /// The language has no word for this, but a load outside a tensor tells whether it is there.
@@ -154,8 +161,4 @@ impl Printer<'_> {
         let outside = list(self.op.tensors[id.0].dims.iter().map(|_| "-1".to_owned()));
         format!("({}[{outside}] else 1 ?? 0) != 0", self.names.tensors[id.0])
     }
-}
-
-fn is_literal(expr: &Expr) -> bool {
-    matches!(expr.kind, ExprKind::Int(_) | ExprKind::Float(_))
 }

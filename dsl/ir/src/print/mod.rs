@@ -40,7 +40,9 @@ impl<'a> Printer<'a> {
         let params = list(op.params.iter().map(|param| self.param(param)));
         let outputs = tuple(op.outputs.iter().map(|&id| self.fresh(id)));
         self.line(&format!("{}op {}{types}({params})", if op.private { "private " } else { "" }, op.name));
-        self.line(&format!("    -> {outputs}"));
+        if !op.outputs.is_empty() {
+            self.line(&format!("    -> {outputs}"));
+        }
         self.line("{");
         self.steps(&op.steps);
         self.line("}");
@@ -49,7 +51,9 @@ impl<'a> Printer<'a> {
     fn param(&self, param: &Param) -> String {
         let declared = match &param.kind {
             ParamKind::Tensor(id) => {
-                format!("{}{}", self.tensor_type(*id), if self.op.tensors[id.0].is_optional() { "?" } else { "" })
+                let before = if self.op.updated.contains(id) { "mut " } else { "" };
+                let after = if self.op.tensors[id.0].is_optional() { "?" } else { "" };
+                format!("{before}{}{after}", self.tensor_type(*id))
             }
             ParamKind::Scalar(id) => format!("{}: {}", self.names.var(*id), self.ty(&self.op.vars[id.0].ty)),
             ParamKind::Axes(id, pack) => format!("{}: axes of {}", self.names.var(*id), self.names.packs[pack.0]),
@@ -102,6 +106,7 @@ impl<'a> Printer<'a> {
                 self.line(&format!("require {}, \"{message}\";", self.expr(condition)));
             }
             Step::Allocate(id) if self.op.outputs.contains(id) => {}
+            Step::Prove(_) => {}
             Step::Allocate(id) => self.line(&format!("scratch {};", self.fresh(*id))),
             Step::Launch(id) => self.launch(&self.op.grids[id.0]),
             Step::If(_, condition, then, otherwise) => {
@@ -169,11 +174,17 @@ impl<'a> Printer<'a> {
             }
             Stmt::Let(_, id, value) => format!("let {} = {};", self.names.var(*id), self.expr(value)),
             Stmt::Assign(_, id, value) => format!("{} = {};", self.names.var(*id), self.untyped(value)),
-            Stmt::Store(_, id, value) => format!("{} = {};", self.place(*id), self.untyped(value)),
+            Stmt::Store(_, id, value) => {
+                let adds = self.grid.is_some_and(|grid| grid.accumulated.contains(&grid.tensor(*id)));
+                format!("{} {} {};", self.place(*id), if adds { "+=" } else { "=" }, self.untyped(value))
+            }
             Stmt::If(_, condition, _, otherwise) => {
                 format!("{} {} {{", if otherwise.is_empty() { "mask" } else { "if" }, self.expr(condition))
             }
-            Stmt::For(_, coords, _) => format!("for {} {{", self.range(coords)),
+            Stmt::For(_, coords, _) => {
+                let is_scan = self.grid.is_some_and(|grid| coords.iter().any(|coord| grid.scans.contains(&coord.var)));
+                format!("{} {} {{", if is_scan { "scan" } else { "for" }, self.range(coords))
+            }
             Stmt::Grid(_, coords, _) => format!("grid block {} {{", self.range(coords)),
             Stmt::Reduce(_, id, reduction) => return self.reduction(*id, reduction),
         };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{DType, Dim, Grid, Op, ParamKind, Step, Stmt, VarId};
 
 const RESERVED: &str = "acc as block by dot else false float for grid if in inf int let like mask max_of min_of nan pi \
-    promote require scratch sum true tune var where";
+    mut promote require scan scratch sum true tune var where";
 
 pub struct Names {
     pub types: Vec<String>,

@@ -104,8 +104,9 @@ impl Known {
                         let hash = both.hash || is_multiplier(a) || is_multiplier(b);
                         Facts { overflows: true, product: true, hash, ..both }
                     }
-                    Binary::Add | Binary::Sub => Facts { overflows: true, ..both },
-                    Binary::Rem => Facts { product: false, ..both },
+                    Binary::Add | Binary::Sub | Binary::Shl => Facts { overflows: true, ..both },
+                    Binary::Rem | Binary::BitAnd => Facts { product: false, ..both },
+                    Binary::RandomBits => Facts::default(),
                     _ => both,
                 }
             }

@@ -150,6 +150,7 @@ impl Pass<'_, '_> {
                 [a, b].into_iter().for_each(|side| self.operand(side, inner));
                 expr.ty = self.widened(&own, inner);
             }
+            ExprKind::Unary(Unary::Position, _) => {}
             ExprKind::Unary(..) | ExprKind::Binary(..) => {
                 expr.children_mut().into_iter().for_each(|operand| self.operand(operand, inner));
                 if own != Type::BOOL {
@@ -166,7 +167,7 @@ impl Pass<'_, '_> {
         use Binary::*;
         let (checker, is_index) = (&*self.checker, expr.ty == Type::Index);
         let operands = self.known.of_all(checker, expr.children());
-        let divides = matches!(expr.kind, ExprKind::Binary(Div | Rem | CeilDiv | Gcd, ..));
+        let divides = matches!(expr.kind, ExprKind::Binary(Div | Rem | CeilDiv | Gcd | Shr, ..));
         match &expr.kind {
             ExprKind::Cast(a) if !is_index => match checker.type_of(expr) {
                 to if to == checker.type_of(a) => width.min(Width::Own),
@@ -188,7 +189,9 @@ impl Pass<'_, '_> {
             _ if is_index && !divides => width.max(Width::Bits64),
             _ if is_index => Width::Bits64,
             _ if !facts.overflows => Width::Own,
-            ExprKind::Binary(Div | Rem | Min | Max, ..) | ExprKind::Unary(Unary::Abs, _) if operands.overflows => {
+            ExprKind::Binary(Div | Rem | Min | Max | Shl | Shr, ..) | ExprKind::Unary(Unary::Abs, _)
+                if operands.overflows =>
+            {
                 let least = if operands.long_literal { Width::Bits64 } else { Width::Bits32 };
                 width.max(least).min(if divides { Width::Bits64 } else { Width::Subscript })
             }

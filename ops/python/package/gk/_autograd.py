@@ -1,14 +1,16 @@
-"""Autograd from an op's `grad` block."""
+"""Autograd, by an op's `grad` lines where it has them, and otherwise by ops that are derived when first needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from ._host import Scope
-from ._native import Error
+from ._native import Error, SpecError
 from ._spec import Node, variant
 
 if TYPE_CHECKING:
@@ -23,6 +25,10 @@ class Layout(NamedTuple):
     dtype: torch.dtype
     device: torch.device
 
+    @property
+    def is_inexact(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype.is_complex
+
     def empty(self) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
 
@@ -31,73 +37,170 @@ class Layout(NamedTuple):
 
 
 class Line:
-    """`d(input) = op(arguments)`."""
+    """`d(inputs) = op(arguments)`. Among the arguments, the tensor `~output` is the gradient of that output."""
 
-    def __init__(self, line: Node, op: "Op") -> None:
-        self.op = op
-        self.arguments = list(zip(op.spec.params, map(variant, line["arguments"]), strict=True))
-        self.read = {
-            value for param, (tag, value) in self.arguments if tag == "Tensor" and param.tensor in op.spec.read
-        }
+    def __init__(self, inputs: Sequence[int], op: "Op", arguments: Iterable[tuple[str, Any]]) -> None:
+        self.inputs, self.op = inputs, op
+        self.arguments = list(zip(op.spec.params, arguments, strict=True))
+        self.tensors = {param.tensor: value for param, (tag, value) in self.arguments if tag == "Tensor"}
+        self.read = {value for tensor, value in self.tensors.items() if tensor in op.spec.read}
 
-    def __call__(self, tensors: Mapping[int, Tensor], layouts: Mapping[int, Layout], scope: Scope) -> Any:
+    def bind(self, ctx: Any, tensors: Mapping[int, Tensor]) -> list[Any]:
         arguments: list[Any] = []
         for param, (tag, value) in self.arguments:
             if tag == "Scalars":
-                arguments.append(scope.argument(param, value))
-            elif tag == "Omitted":
-                arguments.append(None)
+                arguments.append(ctx.scope.argument(param, value))
+            elif tag == "Omitted" or value in tensors:
+                arguments.append(tensors.get(value))
+            elif value < 0:
+                arguments.append(ctx.layouts[~value].zeros())
             else:
-                arguments.append(
-                    tensors[value] if value in tensors else layouts[value].empty() if value in layouts else None
-                )
-        return self.op(*arguments)
+                arguments.append(ctx.layouts[value].empty() if value in ctx.layouts else None)
+        return arguments
+
+    def transposed(self, arguments: Sequence[Any], tangents: Mapping[int, Tensor]) -> list[tuple[int, Tensor]]:
+        """What the tangents of its inputs add to those of the outputs. A gradient is linear in what flows into it, so
+        this is its own gradient with respect to that."""
+        spec = self.op.spec
+        sources = tuple(tensor for tensor, value in self.tensors.items() if value < 0)
+        given = {result: tangents[i] for i, result in zip(self.inputs, spec.outputs, strict=True) if i in tangents}
+        dtypes = {p.tensor: x.dtype for p, x in zip(spec.params, arguments, strict=True) if isinstance(x, Tensor)}
+        op = self.op.derive(sources, tuple(given), spec.float_types(dtypes))
+        scope = Scope(spec, arguments)
+        full = [
+            x if p.kind == "tensor" else scope.argument(p, spec.exprs(p))
+            for p, x in zip(spec.params, arguments, strict=True)
+        ]
+        results = each(op(*given.values(), *full)) if sources else ()
+        return [(~self.tensors[tensor], result) for tensor, result in zip(sources, results, strict=True)]
 
 
 class Gradient:
-    """The two halves of an op's `torch.autograd.Function`."""
+    """The parts of an op's `torch.autograd.Function`."""
 
     def __init__(self, op: "Op", library: Mapping[str, "Op"]) -> None:
-        self.spec = spec = op.spec
-        self.lines = {line["input"]: Line(line, library[line["op"]]) for line in spec.grad_lines}
-        self.relevant = spec.read | self.lines.keys()
-        self.upstreams = {i: t["role"]["Upstream"] for i, t in enumerate(spec.tensors) if "Upstream" in t["role"]}
+        self.op, self.spec = op, op.spec
+        upstream = {i: ~t["role"]["Upstream"] for i, t in enumerate(op.spec.tensors) if "Upstream" in t["role"]}
+
+        def argument(node: Node) -> tuple[str, Any]:
+            tag, value = variant(node)
+            return tag, upstream.get(value, value) if tag == "Tensor" else value
+
+        self.lines = [Line(x["inputs"], library[x["op"]], map(argument, x["arguments"])) for x in op.spec.grad_lines]
+        self.written = {tensor for line in self.lines for tensor in line.inputs}
+        self.relevant = op.spec.read | self.written
+        self.ignored = {tensor for tensor in op.spec.outputs if self.lines and ~tensor not in upstream.values()}
+        """The outputs whose gradients a `grad` block does not take."""
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         spec = self.spec
         tensors = {p.tensor: x for p, x in zip(spec.params, inputs, strict=True) if isinstance(x, Tensor)}
         ctx.inputs = list(tensors)
-        tensors.update(zip(spec.outputs, output if isinstance(output, tuple) else [output], strict=True))
-        read: set[int] = set()
-        for param, wanted in zip(spec.params, ctx.needs_input_grad, strict=True):
-            if wanted and param.tensor in self.lines:
-                read |= self.lines[param.tensor].read
-        ctx.kept = [i for i in tensors if i in read]
-        ctx.save_for_backward(*(tensors[i] for i in ctx.kept))
+        tensors.update(zip(spec.outputs, each(output), strict=True))
         ctx.layouts = {i: Layout(x.shape, x.stride(), x.dtype, x.device) for i, x in tensors.items()}
         ctx.scope = Scope(spec, inputs)
+        wanted = [
+            p.tensor for p, x in zip(spec.params, ctx.needs_input_grad, strict=True) if x and p.tensor in self.relevant
+        ]
+        read = {i for line in self.lines if any(tensor in wanted for tensor in line.inputs) for i in line.read}
+        ctx.derived = None
+        if unwritten := [tensor for tensor in wanted if tensor not in self.written]:
+            if torch.compiler.is_compiling():
+                # A graph from the compiler's cache names the derived op, though no backward pass has been traced.
+                with suppress(SpecError):  # the backward pass raises it again, if there is one
+                    ctx.derived = self.derive(ctx, unwritten, spec.outputs)
+            read |= ctx.derived.read if ctx.derived else spec.read - {*spec.outputs}
+        if forward_ad._current_level >= 0:
+            read = set(tensors)
+        ctx.kept = [i for i in tensors if i in read]
+        ctx.save_for_backward(*(tensors[i] for i in ctx.kept))
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*(tensors[i] for i in ctx.kept))
         # Otherwise each backward pass would fill a gradient with zeros for every output of indices.
         ctx.set_materialize_grads(False)
 
+    def derive(self, ctx: Any, inputs: Sequence[int], outputs: Iterable[int]) -> Line:
+        spec, dtypes = self.spec, {tensor: layout.dtype for tensor, layout in ctx.layouts.items()}
+        for tensor in inputs:
+            if not dtypes[tensor].is_floating_point:
+                raise SpecError(
+                    f"{spec.name} has no gradient for `{spec.tensors[tensor]['name']}`, which is {dtypes[tensor]}"
+                )
+        outputs = tuple(tensor for tensor in outputs if dtypes[tensor].is_floating_point)
+        own = [("Tensor", p.tensor) if p.kind == "tensor" else ("Scalars", spec.exprs(p)) for p in spec.params]
+        op = self.op.derive(tuple(inputs), outputs, spec.float_types(dtypes))
+        return Line(inputs, op, [*(("Tensor", ~tensor) for tensor in outputs), *own])
+
+    def lines_for(self, ctx: Any, wanted: list[int], outputs: Sequence[int]) -> list[Line]:
+        """A line that gives more than is wanted is passed over if later ones give all that it does."""
+        chosen = []
+        for position, line in enumerate(self.lines):
+            needed = [tensor in wanted for tensor in line.inputs]
+            later = [tensor for other in self.lines[position + 1 :] for tensor in other.inputs]
+            if all(needed) or (any(needed) and not all(tensor in later for tensor in line.inputs)):
+                chosen.append(line)
+                wanted = [tensor for tensor in wanted if tensor not in line.inputs]
+        return [*chosen, ctx.derived or self.derive(ctx, wanted, outputs)] if wanted else chosen
+
     def backward(self, ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         spec = self.spec
-        gradients: list[Tensor | None] = [None] * len(spec.params)
-        if all(gradient is None for gradient in upstream):
-            return tuple(gradients)
-        tensors = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
-        for i, output in self.upstreams.items():
-            given = upstream[spec.outputs.index(output)]
-            tensors[i] = ctx.layouts[output].zeros() if given is None else given
+        given = {~tensor: x for tensor, x in zip(spec.outputs, upstream, strict=True) if x is not None}
+        if not given:
+            return (None,) * len(spec.params)
+        tensors = {**dict(zip(ctx.kept, ctx.saved_tensors, strict=True)), **given}
+        needs = zip(spec.params, ctx.needs_input_grad, strict=True)
+        wanted = [p.tensor for p, x in needs if x and p.tensor in self.relevant and will_use(ctx, p.tensor)]
+        gradients: dict[int, Tensor] = {}
         # As with PyTorch's own ops, `__torch_function__` does not see inside a backward pass.
         with torch._C.DisableTorchFunction():
-            for i, (param, wanted) in enumerate(zip(spec.params, ctx.needs_input_grad, strict=True)):
-                if not (wanted and param.tensor in self.relevant and will_use(ctx, param.tensor)):
-                    continue
-                if param.tensor not in self.lines:
-                    why = ", so a gradient that uses it has no second derivative" if spec.private else ""
-                    raise Error(f"{spec.name} has no gradient for `{param.name}`{why}")
-                gradients[i] = self.lines[param.tensor](tensors, ctx.layouts, ctx.scope)
-        return tuple(gradients)
+            for tensor in self.ignored:
+                if (
+                    tensor in tensors
+                    and ctx.layouts[tensor].is_inexact
+                    and (torch.is_grad_enabled() or forward_ad._current_level >= 0)
+                ):
+                    tensors[tensor] = Ignored.apply(tensors[tensor], spec.name, spec.tensors[tensor]["name"])  # type: ignore[no-untyped-call]
+            for line in self.lines_for(ctx, wanted, [~tensor for tensor in given]):
+                gradients.update(zip(line.inputs, each(line.op(*line.bind(ctx, tensors))), strict=True))
+        return tuple([gradients[p.tensor] if p.tensor in wanted else None for p in spec.params])
+
+    def jvp(self, ctx: Any, *tangents: Tensor | None) -> Any:
+        spec, tensors = self.spec, dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+        pairs = zip(spec.params, tangents, strict=True)
+        given = {p.tensor: x for p, x in pairs if x is not None and p.tensor in self.relevant}
+        results = {tensor: ctx.layouts[tensor].zeros() for tensor in spec.outputs if ctx.layouts[tensor].is_inexact}
+        with torch._C.DisableTorchFunction():
+            for line in self.lines_for(ctx, list(given), spec.outputs) if results else []:
+                for tensor, tangent in line.transposed(line.bind(ctx, tensors), given):
+                    results[tensor] = results[tensor] + tangent
+        return results.get(spec.outputs[0]) if len(spec.outputs) == 1 else tuple(map(results.get, spec.outputs))
+
+
+class Ignored(torch.autograd.Function):
+    """Marks an output that a `grad` line reads, but whose own gradient the block would drop."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, op: str, output: str) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.why = (
+            f"{inputs[1]} has no second derivative: its `grad` block reads `{inputs[2]}`, but takes no gradient for it"
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise Error(ctx.why)
+
+    jvp = backward
+
+
+def each(results: Any) -> tuple[Tensor, ...]:
+    """An op's results as a tuple."""
+    return results if isinstance(results, tuple) else (results,)
 
 
 def will_use(ctx: Any, tensor: int) -> bool:
@@ -111,14 +214,18 @@ def will_use(ctx: Any, tensor: int) -> bool:
         return True
 
 
-def functions_for(op: "Op", library: Mapping[str, "Op"]) -> tuple[Any, Any]:
+def functions_for(op: "Op", gradient: Gradient) -> tuple[Any, Any]:
     """The op as a `torch.autograd.Function`, and the same for one level of `torch.func`."""
-    gradient, name = Gradient(op, library), f"Gk{op.spec.name.title().replace('_', '')}"
+    name = f"Gk{op.spec.name.title().replace('_', '')}"
 
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:  # Compiled autograd cannot trace a bound method here.
         return gradient.backward(ctx, *upstream)
 
-    shared = {"setup_context": staticmethod(gradient.setup_context), "backward": staticmethod(backward)}
+    shared = {
+        "setup_context": staticmethod(gradient.setup_context),
+        "backward": staticmethod(backward),
+        "jvp": staticmethod(gradient.jvp),
+    }
     return (
         type(name, (torch.autograd.Function,), {"forward": staticmethod(op.forward), **shared}),
         type(name, (_SingleLevelFunction,), {"forward": staticmethod(op.level_forward), **shared}),

@@ -55,7 +55,7 @@ def batch_of(spec: Spec) -> Batch | None:
     if spec.batch is not None:
         return Batch(spec)
     inputs = [spec.dim_names(param.tensor) for param in spec.params if param.kind == "tensor"]
-    if not inputs or spec.params[0].kind != "tensor" or len(inputs[0]) < 3 or spec.packs:
+    if not inputs or spec.params[0].kind != "tensor" or len(inputs[0]) < 3 or spec.packs or spec.updated:
         return None
     leads = all(dims[:1] == ["N"] for dims in (inputs[0], *map(spec.dim_names, spec.outputs)))
     return Batch(spec) if leads and not any("N" in dims for dims in inputs[1:]) else None

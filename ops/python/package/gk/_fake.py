@@ -99,7 +99,7 @@ class FakeCall:
         return torch.empty_strided(shape, strides, dtype=resolve(declared["elem"], self.types), device=self.device)
 
 
-def fake_outputs(spec: Spec, args: Sequence[Any]) -> Tensor | tuple[Tensor, ...]:
+def fake_outputs(spec: Spec, args: Sequence[Any]) -> Tensor | tuple[Tensor, ...] | None:
     """What a call would return, without elements."""
     outputs = tuple(map(FakeCall(spec, args).output, spec.outputs))
-    return outputs[0] if len(outputs) == 1 else outputs
+    return outputs[0] if len(outputs) == 1 else outputs or None

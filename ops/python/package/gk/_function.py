@@ -10,6 +10,7 @@ from torch.fx import Proxy
 
 from ._host import Scope
 from ._op import Op
+from ._out import Into, takes_out
 from ._spec import Param, Spec, identifier
 from ._sugar import Sugared, takes_named_padding
 
@@ -50,6 +51,11 @@ def parameters(spec: Spec, library: Mapping[str, Op], typed: bool, flag: str = "
     return listed
 
 
+def keywords(spec: Spec, annotation: str = "") -> list[str]:
+    """The parameters that can only be given by name."""
+    return [f"out{annotation} = None"] if takes_out(spec) else []
+
+
 def has_indices_flag(spec: Spec, library: Mapping[str, Op]) -> bool:
     """Whether the op is one of a pair `x` and `x_with_indices`, which both take `return_indices`, as in PyTorch."""
     base = spec.name.removesuffix(WITH_INDICES)
@@ -73,7 +79,8 @@ def docstring(spec: Spec) -> str:
 
     args = [entry(param.name, param.tensor, param.doc) for param in spec.params if param.doc or param.kind == "tensor"]
     returns = [entry(spec.tensors[tensor]["name"], tensor, "") for tensor in spec.outputs]
-    return "\n".join([spec.doc.strip(), "", "Args:", *args, "", "Returns:", *returns]).strip()
+    results = ["", "Returns:", *returns] if returns else []
+    return "\n".join([spec.doc.strip(), "", "Args:", *args, *results]).strip()
 
 
 def function_of(op: Op, library: Mapping[str, Op]) -> Callable[..., Any]:
@@ -83,10 +90,12 @@ def function_of(op: Op, library: Mapping[str, Op]) -> Callable[..., Any]:
     prefix = "gk_"
     while any(param.name.startswith(prefix) for param in spec.params):
         prefix += "_"
+    named = keywords(spec)
     source = textwrap.dedent(f"""
-        def function({", ".join(parameters(spec, library, typed=False))}):
+        def function({", ".join([*parameters(spec, library, typed=False), *["*"] * len(named), *named])}):
             $args = ({"".join(f"{param.name}, " for param in spec.params)})
-            {"if return_indices: return $twin(*$args)" if twin else ""}
+            {f"if return_indices: return $twin(*$args{', out=out' * len(named)})" if twin else ""}
+            {"if out is not None: return $into(out, $args)" * len(named)}
             if not $compiling():
                 $result = $shortcut($args)
                 if $result is not None:
@@ -99,6 +108,7 @@ def function_of(op: Op, library: Mapping[str, Op]) -> Callable[..., Any]:
         "compiling": is_dynamo_compiling,
         "shortcut": op.native.shortcut,
         "general": Sugared(op),
+        "into": Into(op),
         "twin": twin and function_of(twin, library),
         "find_proxy": lambda args: [x for x in args if isinstance(x, Proxy)],
     }
@@ -118,7 +128,9 @@ def stub_of(op: Op, library: Mapping[str, Op]) -> str:
 
     def declare(listed: list[str], result: Op, body: str) -> str:
         count = len(result.spec.outputs)
-        returns = "Tensor" if count == 1 else f"tuple[{', '.join(['Tensor'] * count)}]"
+        returns = "Tensor" if count == 1 else f"tuple[{', '.join(['Tensor'] * count)}]" if count else "None"
+        named = keywords(result.spec, f": {returns} | None")
+        listed = [*listed, *["*"] * ("*" not in listed) * len(named), *named]
         return "\n".join([f"def {op.spec.name}(", *(f"    {item}," for item in listed), f") -> {returns}:{body}\n"])
 
     body = "\n" + textwrap.indent(f'"""{docstring(op.spec)}\n"""', "    ")

@@ -23,6 +23,11 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "Gcd": lambda a, b: math.gcd(int(a), int(b)),
     "Min": torch.sym_min,
     "Max": torch.sym_max,
+    "BitAnd": operator.and_,
+    "BitOr": operator.or_,
+    "BitXor": operator.xor,
+    "Shl": lambda a, count: a * 2**count if 0 <= count < 64 else 0,
+    "Shr": lambda a, count: a // 2 ** (count if 0 <= count < 64 else 63),
     "In": lambda a, b: (a >= 0) & (a < b),
 }
 LOGIC = {"Add": operator.or_, "Max": operator.or_, "Mul": operator.and_, "Min": operator.and_, "Sub": operator.xor}

@@ -1,8 +1,6 @@
 """Sets of ops: the shipped ones, and those of specs that are loaded at run time."""
 
-import hashlib
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +8,7 @@ import torch
 
 from . import _native
 from ._function import function_of
-from ._op import AUTOCAST_KEYS, Op
+from ._op import AUTOCAST_KEYS, REGISTERING, Op, digest_of
 from ._spec import Spec, identifier
 
 
@@ -33,7 +31,7 @@ def register(natives: Sequence[_native.Op], suffix: str, autocast: Callable[[Spe
     ops = {}
     for native in natives:
         spec = Spec(native.describe())
-        ops[spec.name] = Op(native, spec, spec.name + suffix, [] if spec.private else autocast(spec))
+        ops[spec.name] = Op(native, spec, spec.name + suffix, [] if spec.private or spec.updated else autocast(spec))
     for op in ops.values():
         op.link(ops)
     return ops
@@ -61,15 +59,12 @@ SHIPPED = register(_native.shipped(), "", autocast_as_in_pytorch)
 FUNCTIONS = functions_of(SHIPPED)
 
 LOADED: dict[str, Library] = {}
-LOADING = threading.Lock()
-# A fork waits for the lock, so that the child has neither the lock held nor a spec half registered.
-os.register_at_fork(before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release)
 
 
 def library_of(natives: Sequence[_native.Op]) -> Library:
-    """Names the ops after their content, so that neither another spec nor `torch.compile`'s cache confuses them."""
-    digest = hashlib.sha256("".join(native.describe() for native in natives).encode()).hexdigest()[:16]
-    with LOADING:
+    """The library of some ops, which are registered only the first time."""
+    digest = digest_of(natives)
+    with REGISTERING:
         if digest not in LOADED:
             LOADED[digest] = Library(functions_of(register(natives, f"_{digest}", autocast_if_dot)))
         return LOADED[digest]

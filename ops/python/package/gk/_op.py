@@ -1,5 +1,8 @@
 """An op as PyTorch meets it: autocast, then autograd, then the kernel, in the dispatcher or around it."""
 
+import hashlib
+import os
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +14,9 @@ from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 
 from . import _native
-from ._autograd import functions_for
+from ._autograd import Gradient, functions_for
 from ._fake import fake_outputs
+from ._native import Error
 from ._spec import Node, Spec, variant
 
 AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
@@ -25,6 +29,10 @@ SCHEMA_TYPES = {
     "axes": "int[]",
 }
 REGISTRY = torch.library.Library("gk", "FRAGMENT")
+REGISTERING = threading.Lock()
+# A fork waits for the lock, so that the child has neither the lock held nor an op half registered.
+os.register_at_fork(before=REGISTERING.acquire, after_in_parent=REGISTERING.release, after_in_child=REGISTERING.release)
+DERIVED: dict[str, "Op"] = {}
 
 
 class Op:
@@ -37,11 +45,12 @@ class Op:
     def __init__(self, native: _native.Op, spec: Spec, name: str, autocast: Collection[str]) -> None:
         """Registers the op as `torch.ops.gk.<name>`. Autocast applies to it on the given types of device."""
         self.native, self.spec, self.autocast = native, spec, autocast
+        self.derived: dict[tuple[tuple[int, ...], ...], Op] = {}
         self.castable = [p.kind == "tensor" and is_generic(spec.tensors[p.tensor]["elem"]) for p in spec.params]
         REGISTRY.define(name + schema(spec), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
         self.custom = getattr(torch.ops.gk, name).default
         for key in ("CPU", "CUDA"):
-            REGISTRY.impl(name, self._kernel(native.run), key)
+            REGISTRY.impl(name, self._kernel(self._run), key)
         REGISTRY.impl(name, self._kernel(self._differentiate), "Autograd")
         for device in autocast:
             REGISTRY.impl(name, self._kernel(self._autocast), AUTOCAST_KEYS[device])
@@ -50,7 +59,21 @@ class Op:
     def link(self, library: Mapping[str, "Op"]) -> None:
         """Finds the ops that the gradient names."""
         self.via = library[self.spec.grad_via] if self.spec.grad_via else None
-        self.function, self.level_function = functions_for(self, library)
+        self.function, self.level_function = functions_for(self, Gradient(self, library))
+
+    def derive(self, inputs: tuple[int, ...], outputs: tuple[int, ...], floats: tuple[int, ...]) -> "Op":
+        """The op that takes gradients for `outputs` and then this op's arguments, and gives those of `inputs`."""
+        request = (inputs, outputs, floats)
+        if request not in self.derived:
+            native = self.native.derive(*request)
+            digest = digest_of([native])
+            with REGISTERING:
+                if digest not in DERIVED:
+                    spec = Spec(native.describe())
+                    DERIVED[digest] = Op(native, spec, f"{spec.name}_{digest}", [])
+                    DERIVED[digest].link({})
+                self.derived[request] = DERIVED[digest]
+        return self.derived[request]
 
     def __call__(self, *args: Any) -> Any:
         if is_compiling() or has_torch_function(args) or torch._C._are_functorch_transforms_active():
@@ -66,7 +89,7 @@ class Op:
         """Runs the op with no record for autograd."""
         result = self.native.direct(args)
         if result is not None:
-            return result
+            return self._changed(args, result) if self.spec.updated else result
         with torch._C._AutoDispatchBelowAutograd():
             return self.custom(*args)
 
@@ -74,6 +97,15 @@ class Op:
         """`forward` for one level of `torch.func`. The outer levels need autograd, which a `Function` switches off."""
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
             return self.forward(*args)
+
+    def _run(self, args: tuple[Any, ...]) -> Any:
+        result = self.native.run(args)
+        return self._changed(args, result) if self.spec.updated else result
+
+    def _changed(self, args: tuple[Any, ...], result: Any) -> Any:
+        """Tells autograd that the `mut` arguments have changed, in case it has saved one."""
+        torch.autograd.graph.increment_version([args[self.spec.position(tensor)] for tensor in self.spec.updated])
+        return result if self.spec.outputs else None
 
     def _kernel(self, body: Callable[[tuple[Any, ...]], Any]) -> Callable[..., Any]:
         """The dispatcher leaves out trailing arguments that have their defaults."""
@@ -96,12 +128,13 @@ class Op:
             return self.custom(*args)
 
     def _differentiate(self, args: tuple[Any, ...]) -> Any:
-        # A `Function` refuses a forward-mode tangent, which would otherwise be dropped.
         if (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or has_tangent(args):
             return self._track(args)
         return self.forward(*args)
 
     def _track(self, args: tuple[Any, ...]) -> Any:
+        if self.spec.updated:
+            raise Error(f"{self.spec.name} changes an argument, so it has no gradient; call it under torch.no_grad()")
         if self.via:
             outputs, count = self.via._track(args), len(self.spec.outputs)
             return outputs if len(self.via.spec.outputs) == count else outputs[0] if count == 1 else outputs[:count]
@@ -111,6 +144,11 @@ class Op:
                 return self.level_function.apply(*args)
         # `Function.apply` is slow, and adds to its base class only what `torch.func` needs.
         return super(torch.autograd.Function, self.function).apply(*args)  # type: ignore[misc]
+
+
+def digest_of(natives: Sequence[_native.Op]) -> str:
+    """Names ops after their content, so that neither another spec nor `torch.compile`'s cache confuses them."""
+    return hashlib.sha256("".join(native.describe() for native in natives).encode()).hexdigest()[:16]
 
 
 def is_generic(elem: Node) -> bool:
@@ -136,7 +174,8 @@ def has_tangent(args: Sequence[Any]) -> bool:
 def schema(spec: Spec) -> str:
     """The op's signature in the dispatcher's notation."""
     params = [
-        f"{SCHEMA_TYPES[param.kind]}{'?' * param.optional} {param.name}{'=None' * (i >= spec.required)}"
+        f"{SCHEMA_TYPES[param.kind]}{f'(a{i}!)' * (param.tensor in spec.updated)}{'?' * param.optional} "
+        f"{param.name}{'=None' * (i >= spec.required)}"
         for i, param in enumerate(spec.params)
     ]
     outputs = ", ".join(["Tensor"] * len(spec.outputs))

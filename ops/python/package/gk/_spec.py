@@ -2,7 +2,7 @@
 
 import json
 import keyword
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -69,6 +69,8 @@ class Spec:
         self.tensors: list[Node] = ir["tensors"]
         self.variables: list[Node] = ir["vars"]
         self.outputs: list[int] = ir["outputs"]
+        self.updated: list[int] = ir["updated"]
+        """The inputs that are `mut`."""
         self.batch: int | None = ir["batch"]
         """The size that is written `N?`."""
         self.steps: list[Node] = ir["steps"]
@@ -106,6 +108,15 @@ class Spec:
     def position(self, tensor: int) -> int:
         """The place of an input among the parameters."""
         return next(i for i, param in enumerate(self.params) if param.tensor == tensor)
+
+    def exprs(self, param: Param) -> list[Node]:
+        """The variables of a scalar parameter, as expressions."""
+        return [{"kind": {"Var": variable}, "ty": self.variables[variable]["ty"]} for variable in param.variables]
+
+    def float_types(self, dtypes: Mapping[int, torch.dtype]) -> tuple[int, ...]:
+        """The type parameters that stand for floats, given the type of each tensor."""
+        elems = [self.tensors[tensor]["elem"] for tensor, dtype in dtypes.items() if dtype.is_floating_point]
+        return tuple(i for i in range(len(self.types)) if {"Param": i} in elems)
 
     def accepted(self, tensor: int) -> set[torch.dtype]:
         """The types that an input can have in some call."""

@@ -29,7 +29,9 @@ class Sugared:
         if self.batch is None or not self.batch.is_left_out(full):
             return self.op(*full)
         outputs = self.op(*self.batch.add(full))
-        return tuple([output.squeeze(0) for output in outputs]) if isinstance(outputs, tuple) else outputs.squeeze(0)
+        if isinstance(outputs, tuple):
+            return tuple([output.squeeze(0) for output in outputs])
+        return None if outputs is None else outputs.squeeze(0)
 
     def _spell_out(self, param: Param, value: Any) -> Any:
         if value is None or param.kind == "tensor" or isinstance(value, str):

@@ -62,7 +62,7 @@ impl Search {
         Self { sources: launch.plans.iter().map(|_| OnceCell::new()).collect(), launch, failures: BTreeMap::new() }
     }
 
-    /// Chooses a plan. This may run several on the operands, which is harmless: a grid never reads what it writes.
+    /// Chooses a plan. Unless tuning is off, as it is for a grid that reads what it writes, this may run several.
     ///
     /// # Safety
     /// The operands, which need no scratch memory, must be those of the launch, and free for the stream to use.

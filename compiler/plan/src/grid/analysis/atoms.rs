@@ -23,6 +23,8 @@ pub(super) enum Node {
     Div(Form, Form),
     Rem(Form, Form),
     Gcd(Form, Form),
+    /// An operation on bits, or random ones.
+    Bits(Binary, Form, Form),
     /// Also the AND of two conditions.
     Min(Form, Form),
     Abs(Form),
@@ -70,6 +72,7 @@ impl Node {
         match self {
             Self::Coord(_, a) | Self::Abs(a) | Self::NonNegative(a) => vec![a],
             Self::Mul(a, b) | Self::Div(a, b) | Self::Rem(a, b) | Self::Gcd(a, b) | Self::Min(a, b) => vec![a, b],
+            Self::Bits(_, a, b) => vec![a, b],
             Self::Select(a, b, c) => vec![a, b, c],
             Self::Opaque(_, _, operands) => operands.iter().collect(),
             Self::Unknown => Vec::new(),
@@ -86,6 +89,7 @@ impl Node {
             Self::Div(a, b) => of(a).div(of(b)),
             Self::Rem(a, b) => of(a).rem(of(b)),
             Self::Gcd(a, b) => of(a).gcd(of(b)),
+            Self::Bits(operator, a, b) => of(a).bits(*operator, of(b)),
             Self::Min(a, b) => of(a).min(of(b)),
             Self::Abs(a) => of(a).abs(),
             Self::NonNegative(a) => Interval::new((of(a).least >= 0).into(), (of(a).most >= 0).into()),

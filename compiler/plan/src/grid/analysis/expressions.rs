@@ -113,6 +113,9 @@ impl Pass<'_> {
             Binary::Rem => self.atoms.rem(&a, &b),
             Binary::CeilDiv => self.atoms.cdiv(&a, &b),
             Binary::Gcd => self.atoms.define(Node::Gcd(a.clone(), b.clone())),
+            Binary::BitAnd | Binary::BitOr | Binary::BitXor | Binary::Shl | Binary::Shr | Binary::RandomBits => {
+                self.atoms.define(Node::Bits(op, a.clone(), b.clone()))
+            }
             Binary::Min | Binary::And => self.atoms.min(&a, &b),
             Binary::Max | Binary::Or => self.atoms.max(&a, &b),
             Binary::Pow => return self.inexact(result, &[&a, &b]),

@@ -1,6 +1,6 @@
 //! Interval arithmetic on integers that are wide enough never to wrap.
 
-use gk_ir::{DType, integer};
+use gk_ir::{Binary, DType, integer};
 
 /// The integers from `least` to `most`. Each operation is exact on single values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +108,26 @@ impl Interval {
         match single(self).zip(single(other)).and_then(|(a, b)| integer::gcd(a, b)) {
             Some(exact) => Self::point(exact.into()),
             None => self.abs().max(other.abs()).hull(Self::ZERO),
+        }
+    }
+
+    /// One of the operations on bits. A shift to the left does not wrap.
+    pub fn bits(self, operator: Binary, other: Self) -> Self {
+        let powers = Self::new(0, 62).contains(other).then(|| Self::new(1 << other.least, 1 << other.most));
+        // The values that have no more bits than either of these.
+        let widest =
+            [self.least, self.most, other.least, other.most].map(|end| end.max(!end)).into_iter().fold(0, i128::max);
+        let ones = (1 << (i128::BITS - widest.leading_zeros())) - 1;
+        let masks = [self, other].into_iter().filter(|operand| operand.least >= 0).map(|operand| operand.most);
+        match (operator, self.value().zip(other.value())) {
+            (Binary::RandomBits, _) => Self::new(0, u32::MAX.into()),
+            (Binary::Shl, _) => powers.map_or(Self::ALL, |powers| self.mul(powers)),
+            (Binary::Shr, _) => powers.map_or(self.hull(Self::ZERO), |powers| self.div(powers)),
+            (Binary::BitAnd, Some((a, b))) => Self::point(a & b),
+            (Binary::BitOr, Some((a, b))) => Self::point(a | b),
+            (_, Some((a, b))) => Self::point(a ^ b),
+            (Binary::BitAnd, _) => masks.min().map_or(Self::new(!ones, ones), |most| Self::new(0, most)),
+            _ => Self::new(if masks.count() == 2 { 0 } else { !ones }, ones),
         }
     }
 

@@ -88,12 +88,15 @@ impl<'a> Pass<'a> {
         }
         let bound = self.bound;
         accesses::join_branches(&mut self.stores);
-        self.stores.iter().try_for_each(|store| race::check(bound, &self.atoms, store))?;
+        let adds = |store: &&Site| bound.grid.accumulated.contains(&bound.grid.views[store.view.0].tensor);
+        self.stores.iter().filter(|store| !adds(store)).try_for_each(|store| race::check(bound, &self.atoms, store))?;
 
+        let rewritten = bound.grid.rewritten();
         for (view, tensor) in bound.views.iter().enumerate() {
             let Some(layout) = tensor.as_ref().map(|tensor| &tensor.layout) else { continue };
             let stores = self.stores.iter().filter(|store| store.view == ViewId(view));
-            self.found.covered[view] = coverage::is_covered(&self.atoms, stores, layout);
+            let is_read = rewritten.contains(&bound.grid.views[view].tensor);
+            self.found.covered[view] = !is_read && coverage::is_covered(&self.atoms, stores, layout);
             let mut numbers = layout.shape.iter().copied().chain(layout.span());
             self.found.narrow &= numbers.all(is_narrow);
         }
