@@ -65,31 +65,36 @@ impl std::error::Error for Diagnostics {}
 
 /// A mistake, not yet rendered.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Error {
-    span: Span,
-    message: String,
-    hint: Option<String>,
-    notes: Vec<(Span, String)>,
+    /// The text that is marked.
+    pub span: Span,
+    /// What is wrong, in one line.
+    pub message: String,
+    /// What to do about it.
+    pub hint: Option<String>,
+    /// Other places that explain it, each with a label.
+    pub notes: Vec<(Span, String)>,
 }
 
 impl Error {
-    pub fn new(span: Span, message: impl Into<String>) -> Self {
+    pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
         Self { span, message: message.into(), hint: None, notes: Vec::new() }
     }
 
     /// Says what to do, beside the marked text.
-    pub fn hint(self, hint: impl Into<String>) -> Self {
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
     /// Marks another place that explains the mistake.
-    pub fn note(mut self, span: Span, label: impl Into<String>) -> Self {
+    pub(crate) fn note(mut self, span: Span, label: impl Into<String>) -> Self {
         self.notes.push((span, label.into()));
         self
     }
 
     /// Replaces the hint with the known name that is most like `name`, if one is close.
-    pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(crate) fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let most = name.len() / 3;
         let near = known.into_iter().filter(|other| *other != name && other.len().abs_diff(name.len()) <= most);
         let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
@@ -153,6 +158,11 @@ impl Errors {
     pub fn earlier(&self) -> Reported {
         debug_assert!(!self.0.is_empty());
         Reported(())
+    }
+
+    /// The mistakes as they were reported, for a caller that shows them in its own way.
+    pub fn into_vec(self) -> Vec<Error> {
+        self.0
     }
 
     /// Ends a stage, which fails if it found any mistake.

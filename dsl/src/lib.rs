@@ -9,6 +9,8 @@
 
 mod check;
 mod diagnostic;
+#[doc(hidden)]
+pub mod editor;
 mod format;
 mod limits;
 mod loader;

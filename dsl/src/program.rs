@@ -22,6 +22,8 @@ pub struct Program {
 pub struct File {
     pub origin: Origin,
     pub uses: Vec<FileId>,
+    /// The path in each `use` line, with the file that it reached.
+    pub use_lines: Vec<(Span, FileId)>,
     pub functions: Table<Function>,
     pub ops: Table<Op>,
     /// By the name of their op.
@@ -66,6 +68,13 @@ impl Exported for Op {
 
 impl Program {
     pub fn load(roots: &[(&Path, &str)], loader: &dyn Loader) -> Result<Self, Diagnostics> {
+        let (program, errors) = Self::load_partly(roots, loader)?;
+        errors.finish(&program.sources)?;
+        Ok(program)
+    }
+
+    /// The items that could be read, and the mistakes that kept the others out.
+    pub fn load_partly(roots: &[(&Path, &str)], loader: &dyn Loader) -> Result<(Self, Errors), Diagnostics> {
         let (mut program, mut errors) = (Self::default(), Errors::default());
         for (path, text) in roots {
             program.add(Origin::of(path), path, text).map_err(|why| Diagnostics::unreadable(path.into(), why))?;
@@ -81,8 +90,7 @@ impl Program {
             }
             next += 1;
         }
-        errors.finish(&program.sources)?;
-        Ok(program)
+        Ok((program, errors))
     }
 
     fn find_file(&self, origin: &Origin) -> Option<FileId> {
@@ -101,7 +109,7 @@ impl Program {
         }
         self.sources.push(Source::new(path, text));
         let (functions, ops, grads) = Default::default();
-        self.files.push(File { origin, uses: Vec::new(), functions, ops, grads });
+        self.files.push(File { origin, uses: Vec::new(), use_lines: Vec::new(), functions, ops, grads });
         Ok(FileId(self.files.len() - 1))
     }
 
@@ -117,6 +125,7 @@ impl Program {
                         .hint("a path starts from the folder of this spec"),
                     _ => Error::new(name.span, format!("cannot read {}: {why}", name.text)),
                 })?;
+                self.files[id.0].use_lines.push((name.span, used));
                 let uses = &mut self.files[id.0].uses;
                 uses.extend((!uses.contains(&used)).then_some(used));
                 Ok(())

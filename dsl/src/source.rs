@@ -10,8 +10,11 @@ pub struct FileId(pub usize);
 /// Some bytes of a [`Source::text`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
+    /// The file that has them.
     pub file: FileId,
+    /// The first byte.
     pub start: usize,
+    /// The byte after the last.
     pub end: usize,
 }
 
@@ -21,6 +24,7 @@ impl Span {
         Self { end: last.end, ..self }
     }
 
+    /// The bytes, without their file.
     pub fn range(self) -> Range<usize> {
         self.start..self.end
     }

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use gk_compiler::Diagnostics;
 
-use crate::command::{bench, check, emit, explain, fmt, run};
+use crate::command::{bench, check, emit, explain, fmt, lsp, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +32,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Explain(explain::Explain),
+    Lsp(lsp::Lsp),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(out),
         Command::Bench(command) => command.execute(out),
         Command::Explain(command) => command.execute(out),
+        Command::Lsp(command) => command.execute(out),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     report(&error);

@@ -9,7 +9,7 @@ use crate::source::Span;
 use crate::syntax::{self, Function, Name};
 
 #[derive(Clone, Copy)]
-enum Builtin {
+pub enum Builtin {
     Unary(Unary),
     Binary(Binary),
     /// Takes two or more arguments.
@@ -18,7 +18,7 @@ enum Builtin {
     Flip,
 }
 
-const BUILTINS: &[(&str, Builtin)] = &[
+pub const BUILTINS: &[(&str, Builtin)] = &[
     ("abs", Builtin::Unary(Unary::Abs)),
     ("cdiv", Builtin::Binary(Binary::CeilDiv)),
     ("ceil", Builtin::Unary(Unary::Ceil)),

@@ -18,6 +18,7 @@ mod race;
 mod scope;
 mod signature;
 mod statement;
+pub mod survey;
 mod tensor;
 mod tune;
 mod types;
@@ -47,6 +48,8 @@ struct Context<'a> {
     nodes: Cell<usize>,
     /// By the span of its name, each `fn` that has failed, so that it is not tried again.
     broken: RefCell<BTreeMap<Span, Reported>>,
+    /// Recorded only for an editor.
+    types: Option<RefCell<survey::Types>>,
 }
 
 /// Where the code being checked runs.

@@ -13,13 +13,13 @@ use crate::{Module, limits};
 /// The IR of the program's own ops, and of those that their gradients need.
 pub fn module(program: &Program) -> Result<Module, Diagnostics> {
     let (errors, warnings, nodes, broken) = Default::default();
-    let context = Context { program, errors, warnings, nodes, broken };
+    let context = Context { program, errors, warnings, nodes, broken, types: None };
     let ops = check_ops(&context);
     context.errors.take().finish(&program.sources)?;
     Ok(Module { ops, files: program.paths(), warnings: context.warnings.take().into_warnings(&program.sources) })
 }
 
-fn check_ops<'a>(context: &'a Context<'a>) -> Vec<Op> {
+pub(super) fn check_ops<'a>(context: &'a Context<'a>) -> Vec<Op> {
     report_orphan_grads(context);
     let mut checkers = Vec::new();
     for op in needed_ops(context.program) {

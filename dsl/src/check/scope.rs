@@ -10,7 +10,7 @@ use crate::diagnostic::{Error, counted};
 use crate::source::Span;
 use crate::syntax::{Name, Pattern};
 
-const CONSTANTS: [&str; 5] = ["true", "false", "inf", "nan", "pi"];
+pub const CONSTANTS: [&str; 5] = ["true", "false", "inf", "nan", "pi"];
 
 /// The blocks around the code being checked, outermost first. A `fn` starts with none of its caller's.
 pub struct Scopes {
@@ -89,6 +89,7 @@ impl Checker<'_> {
     }
 
     pub fn declare(&mut self, name: &Name, value: Checked<Value>, role: Role) {
+        self.record_type(name, &value);
         let Some(scope) = self.scopes.blocks.last_mut().filter(|_| name.text != "_") else { return };
         let Some(first) = scope.names.insert(name.text.clone(), Entry { value, span: name.span, role }) else { return };
         let error = Error::new(name.span, format!("`{}` is already defined", name.text)).hint("choose another name");

@@ -12,7 +12,7 @@ use crate::limits;
 use crate::source::Span;
 use crate::syntax::{self, Name};
 
-const CLASSES: [(&str, Class); 4] =
+pub const CLASSES: [(&str, Class); 4] =
     [("float", Class::Float), ("integer", Class::Integer), ("number", Class::Number), ("any", Class::Any)];
 
 impl Checker<'_> {

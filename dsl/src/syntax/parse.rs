@@ -40,14 +40,14 @@ pub fn parse(text: &str, file: FileId, errors: &mut Errors) -> Vec<Item> {
     Vec::new()
 }
 
-fn offset(failure: &pest::error::Error<Rule>) -> usize {
+pub(super) fn offset(failure: &pest::error::Error<Rule>) -> usize {
     match failure.location {
         InputLocation::Pos(at) | InputLocation::Span((at, _)) => at,
     }
 }
 
 /// The first line at or after `from` that looks like the start of an item.
-fn next_item(text: &str, from: usize) -> Option<usize> {
+pub(super) fn next_item(text: &str, from: usize) -> Option<usize> {
     let starts_item = |at| ["use ", "fn ", "op ", "private ", "grad "].iter().any(|word| text[at..].starts_with(word));
     (from..text.len()).find(|&at| text.as_bytes()[at - 1] == b'\n' && starts_item(at))
 }

@@ -5,6 +5,7 @@ pub mod check;
 pub mod emit;
 pub mod explain;
 pub mod fmt;
+pub mod lsp;
 pub mod run;
 
 use std::path::{Path, PathBuf};
