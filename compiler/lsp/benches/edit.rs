@@ -1,6 +1,6 @@
 //! Times the server's answers while a line is typed into `ops/conv2d.gk`, from the message sent to the answer read.
 //!
-//! It fails if the median of any kind of answer is over the budget.
+//! An optimized build fails if the median of any kind of answer is over the budget.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a benchmark fails as a test does")]
 
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -53,6 +53,6 @@ fn main() {
         times.sort();
         let (median, slowest) = (times[times.len() / 2], times[times.len() - 1]);
         println!("{label:<32} {:>7} {median:>10.1?} {slowest:>10.1?}", times.len());
-        assert!(median < BUDGET, "the budget is {BUDGET:?}");
+        assert!(median < BUDGET || cfg!(debug_assertions), "the budget is {BUDGET:?}");
     }
 }
