@@ -1,4 +1,4 @@
-//! Formatting, as edits of only the lines that change, so that the editor's cursor and marks stay where they are.
+//! Formatting, as edits of only the lines that change, so that a cursor or a mark on any other line stays put.
 
 use std::time::Duration;
 

@@ -15,6 +15,7 @@ use crate::syntax::Repaired;
 use crate::{Diagnostics, Loader, limits};
 
 /// The names that a spec declares or can reach.
+#[derive(Default)]
 #[non_exhaustive]
 pub struct Index {
     /// By [`FileId`].
@@ -23,8 +24,10 @@ pub struct Index {
     pub(super) symbols: Vec<Symbol>,
     /// Each name in the spec, declarations included, with its position in `symbols`.
     pub(super) references: Vec<(Range<usize>, usize)>,
-    /// The spec's ops, `fn`s and gradients, each as a scope.
+    /// The spec's ops and `fn`s, each as a scope.
     pub(super) items: Vec<Range<usize>>,
+    /// Its gradients, which alone can name an op.
+    pub(super) gradients: Vec<Range<usize>>,
 }
 
 /// Something that has a name.
@@ -85,12 +88,14 @@ impl Index {
 
     /// What a name that starts here could stand for, innermost first. Hidden names are among them.
     pub fn in_scope(&self, offset: usize) -> impl Iterator<Item = &Symbol> {
-        self.symbols.iter().rev().filter(move |symbol| symbol.is_visible(offset))
+        let sees_ops = self.gradients.iter().any(|gradient| holds(gradient, offset));
+        let symbols = self.symbols.iter().rev();
+        symbols.filter(move |symbol| symbol.is_visible(offset) && (sees_ops || symbol.kind != Kind::Op))
     }
 
     /// Whether a place is inside an op, a `fn` or a gradient.
     pub fn is_in_item(&self, offset: usize) -> bool {
-        self.items.iter().any(|item| holds(item, offset))
+        self.items.iter().chain(&self.gradients).any(|item| holds(item, offset))
     }
 }
 
@@ -117,7 +122,8 @@ pub fn index(path: &Path, text: &str, loader: &dyn Loader) -> Result<Index, Diag
         restore(span.file, &mut span.start, &mut span.end);
     }
     let scopes = index.symbols.iter_mut().flat_map(|symbol| &mut symbol.scopes);
-    for range in scopes.chain(index.references.iter_mut().map(|(range, _)| range)).chain(&mut index.items) {
+    let items = index.items.iter_mut().chain(&mut index.gradients);
+    for range in scopes.chain(index.references.iter_mut().map(|(range, _)| range)).chain(items) {
         restore(FileId(0), &mut range.start, &mut range.end);
     }
     index.references.retain(|(range, _)| !range.is_empty());

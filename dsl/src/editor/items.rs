@@ -11,17 +11,16 @@ use crate::syntax::{Expr, ExprKind, Fresh, Function, Grad, GradKind, Name, Op, P
 impl<'a> Resolver<'a> {
     pub fn file(&mut self) {
         let (program, own) = (self.program, &self.program.files[0]);
-        let grads: Vec<_> = own.grads.values().map(|grad| self.grad_scope(grad)).collect();
+        self.index.gradients = own.grads.values().map(|grad| self.grad_scope(grad)).collect();
         for file in own.uses.iter().filter(|used| used.0 != 0).map(|used| &program.files[used.0]).chain([own]) {
             for function in in_order(&file.functions, |function| &function.name) {
                 let signature = function_signature(program, function);
                 self.declare(&function.name, Kind::Function, signature, &self.everywhere());
             }
             for op in in_order(&file.ops, |op| &op.name) {
-                self.declare(&op.name, Kind::Op, op_signature(program, op), &grads);
+                self.declare(&op.name, Kind::Op, op_signature(program, op), &self.everywhere());
             }
         }
-        self.index.items = grads;
         for &(line, FileId(used)) in &own.use_lines {
             self.index.references.push((line.range(), self.index.symbols.len()));
             let start = Span { file: FileId(used), start: 0, end: 0 };

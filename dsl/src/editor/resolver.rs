@@ -51,8 +51,7 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn run(program: &'a Program, types: &'a Types) -> Self {
-        let index = Index { files: Vec::new(), symbols: Vec::new(), references: Vec::new(), items: Vec::new() };
-        let (unknown, named, pending) = Default::default();
+        let (index, unknown, named, pending) = Default::default();
         let mut resolver = Self { program, types, index, unknown, in_function: false, named, pending };
         resolver.built_in(survey::built_in_types(), Kind::Type);
         resolver.built_in(survey::built_in_functions(), Kind::Function);

@@ -44,9 +44,18 @@ const CLOSERS: [Rule; 16] = {
 #[derive(Default)]
 pub struct Repaired {
     pub text: String,
-    /// Where text was inserted and how much, in the order that it was done. Blanking moves nothing.
-    insertions: Vec<(usize, usize)>,
+    items: Vec<Item>,
 }
+
+/// How the bytes of one item have moved. Blanking moves nothing.
+struct Item {
+    typed_start: usize,
+    repaired_start: usize,
+    insertions: Insertions,
+}
+
+/// Where in an item text was inserted and how much, in the order that it was done.
+type Insertions = Vec<(usize, usize)>;
 
 impl Repaired {
     pub fn new(text: &str) -> Self {
@@ -55,22 +64,22 @@ impl Repaired {
             let end = next_item(text, start + 1).unwrap_or(text.len());
             let allowed = budget.min(ITEM_BUDGET);
             let mut search = Search { budget: allowed };
-            let item = search.repair(&text[start..end]).unwrap_or_else(|| Self::unchanged(&blank(&text[start..end])));
+            let typed = &text[start..end];
+            let (item, insertions) = search.repair(typed).unwrap_or_else(|| (blank(typed), Vec::new()));
             budget -= allowed - search.budget;
-            repaired.insertions.extend(item.insertions.iter().map(|(at, count)| (repaired.text.len() + at, *count)));
-            repaired.text += &item.text;
+            repaired.items.push(Item { typed_start: start, repaired_start: repaired.text.len(), insertions });
+            repaired.text += &item;
             start = end;
         }
         repaired
     }
 
-    fn unchanged(text: &str) -> Self {
-        Self { text: text.to_owned(), insertions: Vec::new() }
-    }
-
     /// Where a byte was in the typed text. One that was inserted gives the place of its insertion.
     pub fn original(&self, offset: usize) -> usize {
-        self.insertions.iter().rev().fold(offset, |offset, (at, count)| offset - offset.saturating_sub(*at).min(*count))
+        let begun = self.items.partition_point(|item| item.repaired_start <= offset);
+        let Some(item) = self.items[..begun].last() else { return offset };
+        let undo = |offset: usize, &(at, count): &(usize, usize)| offset - offset.saturating_sub(at).min(count);
+        item.typed_start + item.insertions.iter().rev().fold(offset - item.repaired_start, undo)
     }
 }
 
@@ -104,18 +113,18 @@ impl Search {
         (self.budget > 0).then_some(())
     }
 
-    fn repair(&mut self, text: &str) -> Option<Repaired> {
-        let mut item = Repaired::unchanged(text);
-        while let Some(Failure { at, .. }) = failure(&item.text) {
-            self.spend(&item.text)?;
-            let (place, inserted) = match at == item.text.len() {
-                true => (at, self.ending(&item.text)?),
-                false => self.step(&mut item.text, at)?,
+    fn repair(&mut self, text: &str) -> Option<(String, Insertions)> {
+        let (mut item, mut insertions) = (text.to_owned(), Vec::new());
+        while let Some(Failure { at, .. }) = failure(&item) {
+            self.spend(&item)?;
+            let (place, inserted) = match at == item.len() {
+                true => (at, self.ending(&item)?),
+                false => self.step(&mut item, at)?,
             };
-            item.text.insert_str(place, &inserted);
-            item.insertions.push((place, inserted.len()));
+            item.insert_str(place, &inserted);
+            insertions.push((place, inserted.len()));
         }
-        Some(item)
+        Some((item, insertions))
     }
 
     /// What completes an item that stops short. It starts a line, since the item may end in a comment.
