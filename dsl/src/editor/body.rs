@@ -53,6 +53,7 @@ impl<'a> Resolver<'a> {
                     self.over(axes.iter().map(|axis| &axis.range), body);
                 }
                 StmtKind::For(ranges, body) => self.over(ranges, body),
+                StmtKind::Scan(range, body) => self.over([range], body),
                 StmtKind::Mask(condition, body) => {
                     self.expr(condition);
                     self.block(body);
@@ -100,7 +101,7 @@ impl<'a> Resolver<'a> {
         match &expr.kind {
             ExprKind::Number(_) | ExprKind::Field(..) => {}
             ExprKind::Name(name) | ExprKind::Spread(name) => self.refer(name, Namespace::Value),
-            ExprKind::Paren(inner) | ExprKind::Unary(_, inner) => self.expr(inner),
+            ExprKind::Paren(inner) | ExprKind::Unary(_, inner) | ExprKind::Complement(inner) => self.expr(inner),
             ExprKind::Tuple(parts) | ExprKind::List(parts) => self.exprs(parts),
             ExprKind::Binary(_, a, b) | ExprKind::OrAbsent(a, b) => self.exprs([&**a, &**b]),
             ExprKind::Cast(value, ty) => {

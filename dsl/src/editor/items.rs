@@ -142,12 +142,13 @@ impl<'a> Resolver<'a> {
     fn grad(&mut self, grad: &'a Grad) {
         self.refer(&grad.op, Namespace::Op);
         match &grad.kind {
+            GradKind::Derived => {}
             GradKind::Via(other) => self.refer(other, Namespace::Op),
             GradKind::Lines { upstream, lines } => {
                 let scope = [self.grad_scope(grad)];
                 upstream.iter().for_each(|name| self.declare_typed("", name, Kind::Parameter, &scope));
                 for line in lines {
-                    self.refer(&line.input, Namespace::Value);
+                    line.inputs.iter().for_each(|input| self.refer(input, Namespace::Value));
                     self.refer(&line.op, Namespace::Op);
                     self.exprs(&line.arguments);
                 }
@@ -197,7 +198,7 @@ fn param_signature(program: &Program, param: &Param) -> String {
         ParamKind::Axes(pack) => format!("axes of {}", pack.text),
     };
     let default = param.default.as_ref().map(|default| format!(" = {}", program.text(default.span)));
-    format!("{}: {ty}{}", param.name.text, default.unwrap_or_default())
+    format!("{}{}: {ty}{}", if param.updated { "mut " } else { "" }, param.name.text, default.unwrap_or_default())
 }
 
 pub fn fresh_signature(program: &Program, fresh: &Fresh) -> String {
