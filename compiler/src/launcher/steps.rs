@@ -16,9 +16,10 @@ impl Launcher<'_> {
         let (bind, result) = (self.bind(), self.result_type());
         let (checks, rest) = self.op.steps.split_at(self.op.steps.iter().take_while(|step| is_check(step)).count());
         let (checks, start, rest) = (self.steps(checks), self.start_call(), self.steps(rest));
-        let value = tuple(self.outputs());
+        let (updated, value) = (self.op.updated.iter().map(|id| &self.names.tensors[id.0]), tuple(self.outputs()));
         quote! {
             pub(super) fn launch(#(#arguments),*) -> Result<#result> {
+                #(let #updated = &*#updated;)*
                 #bind
                 #checks
                 #start

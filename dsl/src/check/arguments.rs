@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use gk_ir::{Binary, Dim, Expr, ExprKind, Grid, Step, Stmt, TensorId, Type, VarId};
 
 use super::Checker;
-use super::signature::scalars_of;
 use super::types::Kind;
 
 /// Each takes room in a kernel's parameters. Any more are compiled in.
@@ -69,7 +68,7 @@ impl Checker<'_> {
         for (id, value) in lets().rev() {
             sizes.extend(if sizes.contains(&id) { value.variables() } else { Vec::new() });
         }
-        let mut free: BTreeSet<_> = self.op.params.iter().flat_map(|param| scalars_of(&param.kind)).copied().collect();
+        let mut free: BTreeSet<_> = self.op.params.iter().flat_map(|param| param.kind.variables()).copied().collect();
         free.retain(|id| !sizes.contains(id));
         for (id, value) in lets() {
             free.extend(value.variables().iter().any(|used| free.contains(used)).then_some(id));

@@ -6,7 +6,6 @@ use gk_ir::{Argument, Class, Dim, Elem, Expr, Grad, GradLine, Op, Param, ParamKi
 
 use super::builtin::wrong_arity;
 use super::module::grad_of;
-use super::signature::scalars_of;
 use super::tensor::pack_of;
 use super::types::Kind;
 use super::value::{TensorView, Value};
@@ -73,7 +72,7 @@ impl<'a> Checker<'a> {
         // Equal signatures number their variables and tensors alike.
         let same_param = |(a, b): (&Param, &Param)| {
             (&a.name, &a.kind, &a.default) == (&b.name, &b.kind, &b.default)
-                && scalars_of(&a.kind).iter().all(|id| op.vars[id.0].ty == other.vars[id.0].ty)
+                && a.kind.variables().iter().all(|id| op.vars[id.0].ty == other.vars[id.0].ty)
                 && !matches!(a.kind, ParamKind::Tensor(id) if op.tensors[id.0] != other.tensors[id.0])
         };
         let same_output = |(a, b): (&TensorId, &TensorId)| {
@@ -177,7 +176,7 @@ impl<'a> Checker<'a> {
         let kind = &op.params[position].kind;
         let (message, hint) = match kind {
             ParamKind::Scalar(_) | ParamKind::Tuple(_) => {
-                let types: Vec<Type> = scalars_of(kind).iter().map(|id| op.vars[id.0].ty.clone()).collect();
+                let types: Vec<Type> = kind.variables().iter().map(|id| op.vars[id.0].ty.clone()).collect();
                 return self.scalars(argument, &types).map(Argument::Scalars);
             }
             ParamKind::Axes(..) => match self.expr(argument)? {

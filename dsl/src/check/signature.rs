@@ -187,10 +187,10 @@ impl Checker<'_> {
                 );
             }
             ParamKind::Axes(..) => return self.fail(default.span, "axes have no default", "remove it"),
-            _ => scalars_of(kind).iter().map(|id| self.op.vars[id.0].ty.clone()).collect(),
+            _ => kind.variables().iter().map(|id| self.op.vars[id.0].ty.clone()).collect(),
         };
         let values = self.at(Place::Formula(Formula::Default), |checker| checker.scalars(default, &types))?;
-        let is_earlier = |id| self.op.params.iter().any(|param| scalars_of(&param.kind).contains(&id));
+        let is_earlier = |id| self.op.params.iter().any(|param| param.kind.variables().contains(&id));
         let is_whole = self.mistakes.get() == 0;
         if is_whole && !values.iter().all(|value| uses_only(value, is_earlier)) {
             let hint = "it can use literals and earlier scalar parameters";
@@ -213,14 +213,5 @@ impl Checker<'_> {
             .into_iter()
             .zip(types)
             .map(|(part, ty)| self.convert(self.as_scalar(part, expr.span)?, ty, expr.span)))
-    }
-}
-
-/// The variables of a scalar or tuple parameter.
-pub fn scalars_of(kind: &ParamKind) -> &[VarId] {
-    match kind {
-        ParamKind::Scalar(id) => std::slice::from_ref(id),
-        ParamKind::Tuple(ids) => ids,
-        ParamKind::Tensor(_) | ParamKind::Axes(..) => &[],
     }
 }
