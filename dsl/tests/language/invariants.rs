@@ -13,10 +13,10 @@ pub fn check(module: &Module) {
             Some(Grad::Via(other)) => assert!(matches!(find(other).grad, Some(Grad::Lines(_)))),
             Some(Grad::Lines(lines)) => {
                 for (line, callee) in lines.iter().map(|line| (line, find(&line.op))) {
-                    assert_eq!((line.arguments.len(), callee.outputs.len()), (callee.params.len(), 1));
+                    assert_eq!((line.arguments.len(), callee.outputs.len()), (callee.params.len(), line.inputs.len()));
                 }
             }
-            None => {}
+            Some(Grad::Derived) | None => {}
         }
     }
 }

@@ -50,7 +50,7 @@ def test_autograd_notices_an_update():
 
 def test_overlapping_arguments_are_refused_and_left_alone():
     x = torch.ones(8)
-    with pytest.raises(gk.Error, match="`p`.*`g`"):
+    with pytest.raises(gk.Error, match=r"`p`.*`g`"):
         OPS.sgd(x[:4], torch.ones(4), x[3:7], 0.1)
     with pytest.raises(gk.Error, match="`velocity`"):
         OPS.sgd(x, torch.ones(1).expand(8), torch.ones(8), 0.1)

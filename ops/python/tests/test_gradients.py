@@ -62,6 +62,9 @@ def random_spec(rng):
     def load(coords):
         return f"({rng.choice('xw')}[{subscript(coords)}, {subscript(coords)}] else {rng.choice(['0', '0', '0.5'])})"
 
+    def condition(coords):
+        return rng.choice([f"{subscript(coords)} < 2", f"{load(coords)} > 0.1"])
+
     def value(coords, depth):
         inner = f"k{len(coords)}"
         over = f"{inner} in {rng.choice(['2', 'N', f'{coords[-1]} + 1'])}"
@@ -75,9 +78,7 @@ def random_spec(rng):
         forms = [
             lambda: f"({same()} {rng.choice('+-*')} {same()})",
             lambda: f"{rng.choice(['sin', 'tanh', 'erf'])}({same()})",
-            lambda: (
-                f"(if {rng.choice([f'{subscript(coords)} < 2', f'{load(coords)} > 0.1'])} {{ {same()} }} else {{ {same()} }})"
-            ),
+            lambda: f"(if {condition(coords)} {{ {same()} }} else {{ {same()} }})",
             lambda: f"{rng.choice(['sum', 'max_of', 'min_of'])} {over} {{ {deeper()} }}",
             lambda: f"dot {over} {{ {deeper()}, {deeper()} }}",
         ]
@@ -125,7 +126,8 @@ def test_a_sigmoid_that_overflows_has_a_gradient():
         "let r = sqrt(a[i]); if b[i] > 0 { r } else { 0 }",
         "if b[i] > 0 { sum j in 1 + 1 { sqrt(a[i]) } / 2 } else { 0 }",
         "let r = sum j in 2 { sqrt(a[i]) }; sum j in 2 { if b[i] > j as T * 9 { r / 2 } else { 0 } }",
-        "dot j in N { if b[j] > 0 && i == 0 { sqrt(sqrt(a[j])) } else { 0 }, if b[j] > 0 { sqrt(sqrt(a[j])) } else { 0 } }",
+        "dot j in N { if b[j] > 0 && i == 0 { sqrt(sqrt(a[j])) } else { 0 }, "
+        "if b[j] > 0 { sqrt(sqrt(a[j])) } else { 0 } }",
     ],
 )
 def test_a_masked_nan_or_infinity_reaches_no_gradient(expression):
@@ -162,7 +164,9 @@ def test_gradients_have_the_type_and_layout_of_their_inputs(dtype, device):
 
 
 def test_a_type_that_can_be_an_integer_has_a_gradient_when_it_is_a_float():
-    text = "op f<A: number, B: number>(a: A[N], b: B[N]) -> y: A[N] { grid i in N { y[i] = (a[i] as B) as A * (b[i] as A); } }"
+    text = """op f<A: number, B: number>(a: A[N], b: B[N]) -> y: A[N] {
+        grid i in N { y[i] = (a[i] as B) as A * (b[i] as A); }
+    }"""
     f, a = gk.compile(text).f, torch.tensor([1.5, 2.5])
     assert_close(gradients(lambda a: f(a, torch.tensor([3.0, 4.0])), a)[0], torch.tensor([3.0, 4.0]))
     assert_close(gradients(lambda a: f(a, torch.tensor([3, 4])), a)[0], torch.zeros(2))

@@ -79,6 +79,13 @@ fn views_and_fills_work_on_a_card() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn effects_and_derived_gradients_work_on_a_card() {
+    crate::launchers::check_effects(&card());
+    crate::launchers::check_derived_gradients(&card());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn eight_threads_on_their_own_streams_give_the_single_threaded_bits() {
     // These values round, so another order of summing would show.
     let waves = |shape: &[usize]| {

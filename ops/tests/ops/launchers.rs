@@ -126,3 +126,55 @@ fn a_gradient_must_have_the_shape_of_its_input() {
     let gradients = shifted::backward(shifted::Wanted::ALL, &zeros(&[2]), &zeros(&[2]), 0);
     assert_eq!(message(gradients), "shifted: `d(input)` has sizes [4] where it must have [2]");
 }
+
+pub fn check_effects(device: &Device) {
+    let place = |tensor: Tensor| tensor.to(device).unwrap();
+    let (mut p, mut seen, g) =
+        (place(counting(&[3])), place(tensor(&[7_i64; 3], &[3])), place(tensor(&[2_f32; 3], &[3])));
+    step(&mut p, &mut seen, &g, &step::Options::new()).unwrap();
+    assert_eq!((values(&p), values(&seen)), (vec![-1.0, 0.0, 1.0], vec![8.0; 3]));
+
+    let counts = values(&tally(&place(tensor(&[3_u8, 255, 3], &[3]))).unwrap());
+    assert_eq!((counts[3], counts[255], counts.iter().sum()), (2.0, 1.0, 3.0));
+
+    let draw = |seed, device: &Device| values(&noise(5, seed, device).unwrap());
+    assert_eq!(draw(0, device)[0], f64::from(0x6627_e8d5));
+    assert_eq!(draw(i64::MIN + 1, device), draw(i64::MIN + 1, &cpu()));
+    assert_ne!(draw(i64::MIN + 1, device), draw(1, device));
+}
+
+#[test]
+fn ops_update_scatter_and_draw() {
+    check_effects(&cpu());
+}
+
+#[test]
+fn an_update_or_a_scatter_that_could_go_wrong_is_refused() {
+    let (p, options) = (counting(&[3]), step::Options::new());
+    let refusal = message(step(&mut p.clone(), &mut tensor(&[0_i64; 3], &[3]), &p, &options));
+    assert!(refusal.contains("`p`") && refusal.contains("`g`"), "{refusal}");
+    assert_eq!(values(&p), [0.0, 1.0, 2.0]);
+    assert!(message(tally(&tensor(&[0_i32], &[1]))).contains("dimension 0 of `counts`"));
+}
+
+pub fn check_derived_gradients(device: &Device) {
+    use squared_linear::{Options, Wanted, backward};
+
+    let [x, w, bias, dy] =
+        [counting(&[2, 2]), tensor(&[1_f32, 2.0], &[2]), counting(&[2]), tensor(&[1_f32, 2.0], &[2])]
+            .map(|tensor| tensor.to(device).unwrap());
+    let computed = |wanted, bias| {
+        let d = backward(wanted, &dy, &x, &w, bias, &Options::new().scale(0.5)).unwrap();
+        [d.x, d.w, d.bias].map(|gradient| gradient.as_ref().map(values))
+    };
+    let [dx, dw, dbias] = [vec![2.0, 4.0, 18.0, 36.0], vec![36.0, 56.0], vec![2.0, 18.0]].map(Some);
+    assert_eq!(computed(Wanted::ALL, Some(&bias)), [dx.clone(), dw.clone(), dbias.clone()]);
+    assert_eq!(computed(Wanted::ALL.w(false), Some(&bias)), [dx, None, dbias]);
+    assert_eq!(computed(Wanted::NONE.w(true), Some(&bias)), [None, dw, None]);
+    assert_eq!(computed(Wanted::ALL.x(false), None), [None, Some(vec![32.0, 50.0]), None]);
+}
+
+#[test]
+fn one_line_in_a_spec_gives_backward() {
+    check_derived_gradients(&cpu());
+}

@@ -108,7 +108,7 @@ fn messages_name_the_line_and_the_cause() {
         (
             "y[0] = x[i];",
             "test.gk:2: points with different values of `i` store to the same element of `y`; \
-             give each point its own element, or combine the values with `sum`",
+             give each point its own element, or combine the values with `sum` or `+=`",
         ),
     ] {
         assert_eq!(prove(body).unwrap_err().to_string(), expected);

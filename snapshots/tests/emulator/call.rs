@@ -49,7 +49,10 @@ impl<'a> Call<'a> {
         let mut calls = Vec::new();
         if case.line.has("grad") {
             let Some(Grad::Lines(lines)) = &op.grad else { panic!("{}: the op has no grad lines", case.name) };
-            let wanted = lines.iter().filter(|line| forward.prepared.layout(line.inputs[0]).is_some());
+            let mut given = HashSet::new();
+            let wanted = lines.iter().filter(|line| {
+                forward.prepared.layout(line.inputs[0]).is_some() && line.inputs.iter().all(|id| given.insert(id))
+            });
             calls.extend(wanted.map(|line| forward.gradient(line, specs.get(&line.op))));
         }
         calls.insert(0, forward);

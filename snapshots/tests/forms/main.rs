@@ -1,4 +1,5 @@
-//! The passes. Each spec in `compiler/tests/passes` has a snapshot of its forms, and a new test is a new file there.
+//! The passes. Each spec in `compiler/tests/passes` has a snapshot of its forms, and each in `compiler/tests/gradients`
+//! one of its derived op. A new test is a new file there.
 
 // Clippy does not count a test's helpers as tests.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
@@ -13,18 +14,30 @@ fn compile(text: &str) -> CompiledOp {
     compiled.unwrap_or_else(|why| panic!("{why}\n{text}")).ops.remove(0)
 }
 
-#[test]
-fn passes() {
+fn snapshot_each(folder: &str, describe: fn(&CompiledOp) -> String) {
     let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path("../../passes");
+    settings.set_snapshot_path(format!("../../{folder}"));
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
-    for entry in std::fs::read_dir("../compiler/tests/passes").unwrap() {
+    for entry in std::fs::read_dir(format!("../compiler/tests/{folder}")).unwrap() {
         let spec = entry.unwrap().path();
         let compiled = gk_compiler::compile_files(&[&spec], &Shipped::read()).unwrap_or_else(|why| panic!("{why}"));
-        let forms: Vec<_> = compiled.ops.iter().map(CompiledOp::forms).collect();
-        settings.bind(|| insta::assert_snapshot!(spec.file_stem().unwrap().to_str().unwrap(), forms.join("\n")));
+        let texts: Vec<_> = compiled.ops.iter().map(describe).collect();
+        settings.bind(|| insta::assert_snapshot!(spec.file_stem().unwrap().to_str().unwrap(), texts.join("\n")));
     }
+}
+
+#[test]
+fn passes() {
+    snapshot_each("passes", CompiledOp::forms);
+}
+
+#[test]
+fn gradients() {
+    snapshot_each("gradients", |compiled| {
+        let derived = compiled.gradient().unwrap();
+        format!("{derived}\n// Lowered:\n{}", compile(&derived).op)
+    });
 }
 
 #[test]

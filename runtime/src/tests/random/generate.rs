@@ -133,7 +133,7 @@ impl Generator<'_> {
             };
         }
         let (a, b) = (self.expr(depth - 1), self.expr(depth - 1));
-        match self.rng.u8(..20) {
+        match self.rng.u8(..22) {
             0..=4 => format!("({a} {} {b})", self.pick(&["+", "-"])),
             5 | 6 => format!("({a} * {} + {b})", self.pick(&["2", "3", "-2", "1000000000"])),
             7 => format!("({a} {} {b})", self.pick(&["*", "*", "/", "%"])),
@@ -151,6 +151,8 @@ impl Generator<'_> {
                 format!("(if {a} {test} {{ x[{a} {nudge}] as int }} else {{ {b} }})")
             }
             18 => format!("(({a} * 100) as {} as int)", self.pick(&["u8", "i8", "i32"])),
+            19 => format!("({a} {} {b})", self.pick(&["&", "|", "^", "<<", ">>"])),
+            20 => format!("(~{a} {} {})", self.pick(&["&", "|", "^", "<<", ">>"]), self.pick(&["1", "3", "6", "40"])),
             _ => self.scoped(|this| {
                 format!("({} {} {{ {} }})", this.pick(&["sum", "max_of", "min_of"]), this.range(), this.expr(depth - 1))
             }),

@@ -212,6 +212,12 @@ fn binary(op: Binary, a: i64, b: i64) -> i64 {
         Binary::Gt => (a > b).into(),
         Binary::Ge => (a >= b).into(),
         Binary::In => (0..b).contains(&a).into(),
+        Binary::BitAnd => a & b,
+        Binary::BitOr => a | b,
+        Binary::BitXor => a ^ b,
+        Binary::Shl => integer::shift_left(a, b),
+        Binary::Shr => integer::shift_right(a, b),
+        Binary::RandomBits => integer::random_bits(a, b),
         Binary::Pow => panic!("`pow` is for floats"),
     }
 }

@@ -154,6 +154,11 @@ impl Generator {
         let (coord, other) = (self.pick(scope), self.pick(scope));
         match self.rng.usize(..10) {
             0 => format!("((({} - 2 * {}) % 4) as T)", coord.name, other.name),
+            2 => {
+                let drawn = format!("random_bits({}, {})", self.integer(-7), coord.name);
+                let (a, operator) = (self.pick(&[drawn, coord.name]), self.pick(&["&", "|", "^", "<<", ">>"]));
+                format!("((({a} {operator} {} % 5) & 0x3) as T)", other.name)
+            }
             1 if self.optional.is_none() => {
                 let argument = if self.rng.bool() { self.argument(self.dtype, &[coord.size]) } else { String::new() };
                 self.optional = Some(("extra: T[_]?".into(), argument));

@@ -114,11 +114,14 @@ impl Generator {
         }
     }
 
-    /// The output's shape, and a store that gives each point an element of its own, or none.
+    /// The output's shape, and a store that gives each point an element of its own, or none, or that adds.
     fn store(&mut self, scope: &[Coord], value: &str) -> (Vec<String>, String) {
         let (mut coords, mut conditions) = (scope.to_vec(), Vec::new());
         self.rng.shuffle(&mut coords);
+        let adds = self.one_in(5);
         let mut dimension = |Coord { name, extent, size }: Coord| match self.rng.usize(..10) {
+            3 if adds => (extent, format!("{name} / 2")),
+            4 if adds => ("3".into(), format!("{name} * {name} % 3")),
             0 => (extent.clone(), format!("{extent} - 1 - {name}")),
             1 => (format!("2 * {extent}"), format!("2 * {name} + 1")),
             2 if size > 1 => {
@@ -129,7 +132,7 @@ impl Generator {
         };
         let (shape, subscripts): (Vec<_>, Vec<_>) = coords.into_iter().map(&mut dimension).unzip();
         conditions.extend(self.one_in(5).then(|| format!("({})", self.condition(scope))));
-        let store = format!("y[{}] = {value};", subscripts.join(", "));
+        let store = format!("y[{}] {} {value};", subscripts.join(", "), if adds { "+=" } else { "=" });
         (shape, if conditions.is_empty() { store } else { format!("mask {} {{ {store} }}", conditions.join(" && ")) })
     }
 }
