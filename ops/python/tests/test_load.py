@@ -89,10 +89,10 @@ def test_mistakes_are_shown_with_their_place(tmp_path):
         gk.load(tmp_path / "missing.gk")
 
 
-def test_an_op_without_a_grad_refuses_the_backward_pass():
-    a = torch.randn(2, 2, requires_grad=True)
-    with pytest.raises(gk.Error, match="matmul has no gradient for `a`"):
-        gk.compile(MATMUL).matmul(a, a).sum().backward()
+def test_an_op_without_a_grad_has_a_gradient():
+    a = torch.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    gk.compile(MATMUL).matmul(a, a).sum().backward()
+    assert a.grad.tolist() == [[7, 11], [9, 13]]
 
 
 def test_scratch_tensors_and_several_outputs(device):

@@ -46,7 +46,9 @@ def test_every_shipped_op_has_a_test_call():
     ],
 )
 def test_positional_parameters_are_pytorchs(name, parameters):
-    assert " ".join(inspect.signature(getattr(gk, name)).parameters).removesuffix(" padding_end") == parameters
+    *found, out = inspect.signature(getattr(gk, name)).parameters.values()
+    assert " ".join(parameter.name for parameter in found).removesuffix(" padding_end") == parameters
+    assert (out.name, out.kind) == ("out", out.KEYWORD_ONLY)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

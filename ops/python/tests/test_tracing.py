@@ -145,11 +145,9 @@ def test_outer_levels_of_torch_func_see_the_op():
             return (flip(x, [0]) * x.square()).sum()
 
         through_autograd = torch.autograd.grad(torch.func.grad(loss)(x).square().sum(), x)
-        return torch.func.jacrev(torch.func.grad(loss))(x), through_autograd
+        return torch.func.jacrev(torch.func.grad(loss))(x), torch.func.hessian(loss)(x), through_autograd
 
     assert_close(results(gk.flip), results(torch.flip))
-    with pytest.raises(NotImplementedError, match="forward mode"):
-        torch.func.hessian(lambda x: gk.flip(x, [0]).square().sum())(x)
 
 
 @each_call

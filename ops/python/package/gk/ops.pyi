@@ -14,6 +14,8 @@ def conv1d(
     dilation: int | Sequence[int] = 1,
     groups: int | Sequence[int] = 1,
     padding_end: int | Sequence[int] | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """1-D convolution, as `torch.nn.functional.conv1d`.
 
@@ -40,6 +42,8 @@ def conv2d(
     dilation: int | Sequence[int] = 1,
     groups: int | Sequence[int] = 1,
     padding_end: int | Sequence[int] | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """2-D convolution, as `torch.nn.functional.conv2d`.
 
@@ -66,6 +70,8 @@ def conv_transpose1d(
     output_padding: int | Sequence[int] = 0,
     groups: int | Sequence[int] = 1,
     dilation: int | Sequence[int] = 1,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """1-D transposed convolution, as `torch.nn.functional.conv_transpose1d`.
 
@@ -86,6 +92,8 @@ def conv_transpose1d(
 def flip(
     input: Tensor,
     dims: int | Sequence[int],
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """A copy with some dimensions reversed, as `torch.flip`.
 
@@ -106,6 +114,8 @@ def max_pool2d(
     dilation: int | Sequence[int] = 1,
     ceil_mode: bool = False,
     return_indices: Literal[False] = False,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The greatest value of each window, as `torch.nn.functional.max_pool2d`.
 
@@ -131,6 +141,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     *,
     return_indices: Literal[True],
+    out: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The greatest value of each window, as `torch.nn.functional.max_pool2d`.
 
@@ -154,6 +165,8 @@ def max_pool2d_with_indices(
     dilation: int | Sequence[int] = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    *,
+    out: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The greatest value of each window and its place, `h * W + w`, as `torch.nn.functional.max_pool2d_with_indices`.
 
@@ -175,6 +188,8 @@ def max_pool2d_with_indices(
 def mv(
     input: Tensor,
     vec: Tensor,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The product of a matrix and a vector, as `torch.mv`.
 
@@ -189,6 +204,8 @@ def mv(
 def outer(
     input: Tensor,
     vec2: Tensor,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The outer product of two vectors, as `torch.outer`. Both are cast to their common type first.
 

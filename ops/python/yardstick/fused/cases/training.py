@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..case import Case, Peer, Tensors, op
+from ..case import Case, Function, Peer, Tensors, op
 from .inputs import F32, Sizes, integers, normal
 
 
@@ -42,6 +42,13 @@ def adamw(n: int, step: int = 10, lr: float = 1e-2) -> Case:
         p, g, m, v = (normal(n, scale=0.02, dtype=F32) for _ in range(4))
         return p, g, m, v * v + 1e-4
 
+    def ours(step: int) -> Function:
+        def update(p: Tensor, g: Tensor, m: Tensor, v: Tensor) -> Tensors:
+            op("training.adamw", step, lr)(p, g, m, v)
+            return p, m, v
+
+        return update
+
     def expression(p: Tensor, g: Tensor, m: Tensor, v: Tensor) -> Tensors:
         m.lerp_(g, 0.1)
         v.mul_(0.999).addcmul_(g, g, value=0.001)
@@ -59,10 +66,10 @@ def adamw(n: int, step: int = 10, lr: float = 1e-2) -> Case:
         "effects",
         "adamw-f32",
         draw,
-        op("training.adamw", step, lr),
+        ours(step),
         expression,
         [Peer(fused, lambda *inputs: (*inputs, torch.tensor(float(step), device=inputs[0].device)))],
-        later=[op("training.adamw", step + i, lr) for i in (1, 2, 3)],
+        later=[ours(step + i) for i in (1, 2, 3)],
     )
 
 
