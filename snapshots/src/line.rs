@@ -53,7 +53,9 @@ impl Line {
                 line.scalars.push((name.into(), scalar(value)));
             } else {
                 match word {
-                    "grad" | "exact" | "smooth" | "rounds" | "wide" | "checked" => line.flags.push(word.into()),
+                    "grad" | "derived" | "exact" | "smooth" | "rounds" | "wide" | "checked" => {
+                        line.flags.push(word.into())
+                    }
                     "tf32" => line.preferences.tf32 = true,
                     _ => line.tensors.push(tensor(word, dtype)),
                 }

@@ -50,6 +50,12 @@ fn calls(specs: &Specs) -> Vec<Call<'_>> {
         let (program, preferences) = (specs.get(&line.op), line.preferences);
         let op = program.op().unwrap();
         let forward = program.prepare(&line.arguments(op)).unwrap();
+        if line.has("derived") {
+            let (program, upstream) = (specs.derived(&line.op), forward.outputs().cloned().map(Value::Tensor));
+            let prepared = program.prepare(&upstream.chain(line.arguments(op)).collect::<Vec<_>>()).unwrap();
+            calls.push(Call { name: name.into(), program, prepared, preferences });
+            continue;
+        }
         let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
         let mut backward = Vec::new();
         for grad in grads.iter().filter(|grad| forward.layout(grad.inputs[0]).is_some()) {
