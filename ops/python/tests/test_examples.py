@@ -1,10 +1,12 @@
 """The example specs against PyTorch."""
 
+import functools
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import gk
@@ -56,6 +58,17 @@ def test_example(name, dtype, layout, device):
     assert (result.dtype, result.shape, result.stride()) == (dtype, fake.shape, fake.stride())
     relative, absolute = TOLERANCES[dtype]
     assert_close(result.cpu().double(), expected, rtol=relative, atol=absolute * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("name", [*EXAMPLES, "embedding"])
+def test_derivatives_agree_with_finite_differences(name, device):
+    shapes, options, _ = EXAMPLES.get(name, ([(5, 3)], {}, None))
+    ids = [torch.tensor([[4, 0, 4], [7, 1, -1]], device=device)] if name == "embedding" else []
+    # Fewer channels, with every window as it was.
+    shapes = [[size if size < 14 else 2 + size % 3 for size in shape] for shape in shapes]
+    inputs = [torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
+    function = functools.partial(load(name), *ids, **options)
+    assert gradcheck(function, inputs, fast_mode=True) and gradgradcheck(function, inputs, fast_mode=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
