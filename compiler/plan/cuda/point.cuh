@@ -1,7 +1,7 @@
 // The point schedule. A thread computes a small tile of points, from footprints in registers.
 //
-// A long reduction or a nested grid at the top of the body is a stage. A team of threads with the same tile walks
-// through it together, each taking a step's worth of its points at a time.
+// A long reduction, a sweep or a nested grid at the top of the body is a stage. A team of threads with the same tile
+// walks through it together, each taking a step's worth of its points at a time.
 //
 // A plan has:
 //   Points, Probe   the grid's tiling, and the slots that the spec must supply
@@ -9,6 +9,7 @@
 //   THREADS, TEAM   the threads in a block and in a team, both powers of two
 //   ACROSS          how far apart the threads of a team are; those between work on neighbouring tiles
 //   ROLE, Splits    whether blocks share the only stage's reduction, and how many do
+//   Parts           where those leave their totals
 #pragma once
 #include "gk/probe.cuh"
 
@@ -28,11 +29,11 @@ struct Stage {
 };
 
 template <int SCOPE, class V, int LANES>
-struct Totals {
+struct Lanes {
   V lanes[LANES];
 };
 template <int SCOPE, class V, int LANES>
-GK_FN V* totals_of(Totals<SCOPE, V, LANES>& totals) {
+GK_FN V* totals_of(Lanes<SCOPE, V, LANES>& totals) {
   return totals.lanes;
 }
 
@@ -44,16 +45,29 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   using Points = typename Plan::Points;
   static constexpr int LANES = Points::SIZE, TEAM = Plan::TEAM, ACROSS = Plan::ACROSS, LAST = 1 << 30;
 
-  struct Results : Totals<Stages::scope, typename Stages::Value, LANES>... {};
+  struct Results : Lanes<Stages::scope, typename Stages::Value, LANES>... {};
 
   // Runs one point of the stage NOW, with the results of those before it. After the LAST, it runs all that is left.
-  template <int NOW, class How>
+  // The terms of a sweep go to `keep`.
+  template <int NOW, class How, class Keep>
   struct Hook : AsWritten {
     template <int SCOPE>
     static constexpr bool takes = (false || ... || (Stages::scope == SCOPE));
     Results& results;
     int lane;
     bool real;
+    const Keep& keep;
+
+    template <int SCOPE, class Totals, class At, class Turn>
+    GK_FN Totals sweep(At& at, const Turn& turn) {
+      if constexpr (SCOPE == NOW) {
+        at.stores = real;
+        keep(lane, turn());
+        at.stores = false;
+      }
+      if constexpr (SCOPE < NOW) return totals_of<SCOPE>(results)[lane];
+      return Totals::empty();
+    }
 
     template <int SCOPE, class V, class At, class Body>
     GK_FN V reduce(At& at, const Body& term) {
@@ -84,12 +98,13 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   Results results;
 
   // Points past an edge run too, to no effect, so that no branch comes between the loads.
-  template <int NOW, class How, class Cache>
-  GK_FN void visit_lanes(Point point, Point distance, Cache& cache, bool real_step) {
+  template <int NOW, class How, class Cache, class Keep = int>
+  GK_FN void visit_lanes(Point point, Point distance, Cache& cache, bool real_step, const Keep& keep = {}) {
+    constexpr bool STORES = same<How, void> || same<How, Merge>;
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
       const bool real = Points::place(point, cursor, lane) || lane == 0;
-      Hook<NOW, How> hook{{}, results, lane, real_step && (real || !same<How, void>)};
+      Hook<NOW, How, Keep> hook{{}, results, lane, real_step && (real || !STORES), keep};
       Points::distance(distance, lane);
       visit<Grid>(point, distance, cache, hook, real && NOW == LAST);
     }
@@ -103,12 +118,26 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
     Steps::place(start, at, 0);
     typename S::Cache cache;
     cache.fetch(start);
-#pragma unroll
-    for (int i = 0; i < Steps::SIZE; i++) {
+    const auto visit_step = [&](int i, const auto& keep) GK_INLINED {
       Point point = origin, distance = Point::zero(*origin.args);
       Steps::distance(distance, i);
       const bool real = Steps::place(point, at, i) || i == 0;
-      visit_lanes<S::scope, typename S::How>(point, distance, cache, real);
+      visit_lanes<S::scope, typename S::How>(point, distance, cache, real, keep);
+      return real;
+    };
+    if constexpr (same<typename S::How, Merge>) {
+      typename S::Value::Turn turns[LANES][Steps::SIZE];
+#pragma unroll
+      for (int i = 0; i < Steps::SIZE; i++) {
+        const bool real = visit_step(i, [&](int lane, const auto& turn) GK_INLINED { turns[lane][i] = turn; });
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++) turns[lane][i].counts &= real;
+      }
+#pragma unroll
+      for (int lane = 0; lane < LANES; lane++) totals_of<S::scope>(results)[lane].add(turns[lane]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Steps::SIZE; i++) visit_step(i, 0);
     }
     cache.flush(start);
   }
@@ -116,16 +145,11 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   // Gives every thread of a team the same total: by shuffles within a warp, then through shared memory.
   template <class How, class V>
   GK_FN void share(V* totals) {
-    using Bits = Unsigned<sizeof(V)>;
 #pragma unroll
     for (int apart = ACROSS; apart < ACROSS * TEAM && apart < 32; apart *= 2)
 #pragma unroll
-      for (int lane = 0; lane < LANES; lane++) {
-        const u64 mine = bit_cast<Bits>(totals[lane]);
-        u64 other = ptx::shuffle_xor(u32(mine), apart);
-        if constexpr (sizeof(V) == 8) other |= u64(ptx::shuffle_xor(u32(mine >> 32), apart)) << 32;
-        totals[lane] = How::combine(totals[lane], bit_cast<V>(Bits(other)));
-      }
+      for (int lane = 0; lane < LANES; lane++)
+        totals[lane] = How::combine(totals[lane], exchanged(totals[lane], apart));
     constexpr int APART = ACROSS > 32 ? ACROSS : 32, SPAN = ACROSS * TEAM;
     if constexpr (SPAN > APART) {
       const auto cell = [&](int lane, u32 thread) GK_INLINED -> V& {
@@ -149,7 +173,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   // Where one split leaves its total for a lane of this tile.
   template <class V>
   GK_FN V& part(Index of, int lane) const {
-    return origin.buffer<V>(SCRATCH)[Plan::Part::get(point_at(lane)) + of * Plan::PartStride::get(origin)];
+    return Plan::Parts::template at<V>(point_at(lane), of);
   }
 
   GK_FN Point point_at(int lane) const {

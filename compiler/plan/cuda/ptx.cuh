@@ -125,6 +125,16 @@ GK_FN f32 reciprocal(f32 a) {
   return a;
 }
 
+// Within two units in the last place, and zero where it would not be normal.
+GK_FN f32 exp2(f32 a) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+// A sum that is never fused with a product before it.
+GK_FN f32 add_rounded(f32 a, f32 b) { return __fadd_rn(a, b); }
+GK_FN f64 add_rounded(f64 a, f64 b) { return __dadd_rn(a, b); }
+
 // The greater and the lesser of two values, or NaN if either is.
 GK_FN f32 max_or_nan(f32 a, f32 b) {
 #if __CUDA_ARCH__ >= 800

@@ -121,40 +121,56 @@ GK_FN void wgmma_wait() {
 // Keeps the compiler from moving a use of this accumulator across the fences above.
 GK_FN void pin(f32& total) { asm volatile("" : "+f"(total)::"memory"); }
 
-// The instruction names each of its registers, so these list the operand numbers of all but the first eight.
+// The same for a register of an operand.
+GK_FN void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
+
+// The instruction names each of its registers, so these list their operand numbers, eight at a time after the first.
 // clang-format off
 #define GK_TOTALS_16(F)
-#define GK_TOTALS_32(F) GK_TOTALS_16(F) F(10, 11, 12, 13, 14, 15, 16, 17)
-#define GK_TOTALS_48(F) GK_TOTALS_32(F) F(18, 19, 20, 21, 22, 23, 24, 25)
-#define GK_TOTALS_64(F) GK_TOTALS_48(F) F(26, 27, 28, 29, 30, 31, 32, 33)
-#define GK_TOTALS_80(F) GK_TOTALS_64(F) F(34, 35, 36, 37, 38, 39, 40, 41)
-#define GK_TOTALS_96(F) GK_TOTALS_80(F) F(42, 43, 44, 45, 46, 47, 48, 49)
-#define GK_TOTALS_112(F) GK_TOTALS_96(F) F(50, 51, 52, 53, 54, 55, 56, 57)
-#define GK_TOTALS_128(F) GK_TOTALS_112(F) F(58, 59, 60, 61, 62, 63, 64, 65)
-#define GK_TOTALS_144(F) GK_TOTALS_128(F) F(66, 67, 68, 69, 70, 71, 72, 73)
-#define GK_TOTALS_160(F) GK_TOTALS_144(F) F(74, 75, 76, 77, 78, 79, 80, 81)
-#define GK_TOTALS_176(F) GK_TOTALS_160(F) F(82, 83, 84, 85, 86, 87, 88, 89)
-#define GK_TOTALS_192(F) GK_TOTALS_176(F) F(90, 91, 92, 93, 94, 95, 96, 97)
-#define GK_TOTALS_208(F) GK_TOTALS_192(F) F(98, 99, 100, 101, 102, 103, 104, 105)
-#define GK_TOTALS_224(F) GK_TOTALS_208(F) F(106, 107, 108, 109, 110, 111, 112, 113)
-#define GK_TOTALS_240(F) GK_TOTALS_224(F) F(114, 115, 116, 117, 118, 119, 120, 121)
-#define GK_TOTALS_256(F) GK_TOTALS_240(F) F(122, 123, 124, 125, 126, 127, 128, 129)
-#define GK_TOTALS_OF(columns, F) GK_TOTALS_##columns(F)
-#define GK_TOTALS(columns, F) GK_TOTALS_OF(columns, F)
+#define GK_TOTALS_32(F) GK_TOTALS_16(F) F(8, 9, 10, 11, 12, 13, 14, 15)
+#define GK_TOTALS_48(F) GK_TOTALS_32(F) F(16, 17, 18, 19, 20, 21, 22, 23)
+#define GK_TOTALS_64(F) GK_TOTALS_48(F) F(24, 25, 26, 27, 28, 29, 30, 31)
+#define GK_TOTALS_80(F) GK_TOTALS_64(F) F(32, 33, 34, 35, 36, 37, 38, 39)
+#define GK_TOTALS_96(F) GK_TOTALS_80(F) F(40, 41, 42, 43, 44, 45, 46, 47)
+#define GK_TOTALS_112(F) GK_TOTALS_96(F) F(48, 49, 50, 51, 52, 53, 54, 55)
+#define GK_TOTALS_128(F) GK_TOTALS_112(F) F(56, 57, 58, 59, 60, 61, 62, 63)
+#define GK_TOTALS_144(F) GK_TOTALS_128(F) F(64, 65, 66, 67, 68, 69, 70, 71)
+#define GK_TOTALS_160(F) GK_TOTALS_144(F) F(72, 73, 74, 75, 76, 77, 78, 79)
+#define GK_TOTALS_176(F) GK_TOTALS_160(F) F(80, 81, 82, 83, 84, 85, 86, 87)
+#define GK_TOTALS_192(F) GK_TOTALS_176(F) F(88, 89, 90, 91, 92, 93, 94, 95)
+#define GK_TOTALS_208(F) GK_TOTALS_192(F) F(96, 97, 98, 99, 100, 101, 102, 103)
+#define GK_TOTALS_224(F) GK_TOTALS_208(F) F(104, 105, 106, 107, 108, 109, 110, 111)
+#define GK_TOTALS_240(F) GK_TOTALS_224(F) F(112, 113, 114, 115, 116, 117, 118, 119)
+#define GK_TOTALS_256(F) GK_TOTALS_240(F) F(120, 121, 122, 123, 124, 125, 126, 127)
 #define GK_NAMES(a, b, c, d, e, f, g, h) ", %" #a ", %" #b ", %" #c ", %" #d ", %" #e ", %" #f ", %" #g ", %" #h
-#define GK_BOUND(a, b, c, d, e, f, g, h) , "+f"(total[a - 2]), "+f"(total[b - 2]), "+f"(total[c - 2]), \
-  "+f"(total[d - 2]), "+f"(total[e - 2]), "+f"(total[f - 2]), "+f"(total[g - 2]), "+f"(total[h - 2])
+#define GK_EIGHT(a, b, c, d, e, f, g, h) "+f"(total[a]), "+f"(total[b]), "+f"(total[c]), "+f"(total[d]), \
+  "+f"(total[e]), "+f"(total[f]), "+f"(total[g]), "+f"(total[h])
+#define GK_BOUND(...) , GK_EIGHT(__VA_ARGS__)
+#define GK_WGMMA(columns, shape, operands, ...)                                                                 \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns shape " {%0, %1, %2, %3, %4, %5, %6, %7"            \
+               GK_TOTALS_##columns(GK_NAMES) "}, " operands ";"                                                 \
+               : GK_EIGHT(0, 1, 2, 3, 4, 5, 6, 7) GK_TOTALS_##columns(GK_BOUND) : __VA_ARGS__)
+#define GK_WGMMA_HALVES(columns, ...)                                                                           \
+  if constexpr (same<T, f16>) GK_WGMMA(columns, "k16.f32.f16.f16", __VA_ARGS__);                                \
+  if constexpr (same<T, bf16>) GK_WGMMA(columns, "k16.f32.bf16.bf16", __VA_ARGS__)
 
-// total (64 x COLUMNS) += a * b, for 32 bytes of depth, across a warpgroup. `a` and `b` are matrix descriptors.
-// A module has one form of the instruction, which the GK_WGMMA macros spell out to match the template arguments.
-template <class T, int COLUMNS, bool TRANSPOSE_A, bool TRANSPOSE_B>
-GK_FN void wgmma(f32 (&total)[COLUMNS / 2], u64 a, u64 b) {
-  static_assert(COLUMNS == GK_WGMMA_COLUMNS);
-  asm volatile("wgmma.mma_async.sync.aligned." GK_WGMMA_SHAPE
-               " {%2, %3, %4, %5, %6, %7, %8, %9" GK_TOTALS(GK_WGMMA_COLUMNS, GK_NAMES) "}, %0, %1, 1, 1, 1"
-               GK_WGMMA_TRANSPOSES ";"
-               : "+l"(a), "+l"(b) GK_BOUND(2, 3, 4, 5, 6, 7, 8, 9) GK_TOTALS(GK_WGMMA_COLUMNS, GK_BOUND));
-}
+// total (64 rows) += a * b, for 32 bytes of depth, across a warpgroup; or `=` unless ADDS. `b` is a matrix descriptor, and
+// `a` is one too or else a thread's four words. The arguments after `columns` are the operand numbers that follow the totals'.
+#define GK_WGMMA_FOR(columns, p, q, r, s, t, u)                                                                 \
+  template <class T, bool TRANSPOSE_A, bool TRANSPOSE_B, bool ADDS = true>                                      \
+  GK_FN void wgmma(f32 (&total)[columns / 2], u64 a, u64 b) {                                                   \
+    GK_WGMMA_HALVES(columns, "%" #p ", %" #q ", %" #r ", 1, 1, %" #s ", %" #t,                                  \
+                    "l"(a), "l"(b), "n"(int(ADDS)), "n"(int(TRANSPOSE_A)), "n"(int(TRANSPOSE_B)));              \
+    if constexpr (same<T, f32>)                                                                                 \
+      GK_WGMMA(columns, "k8.f32.tf32.tf32", "%" #p ", %" #q ", %" #r ", 1, 1", "l"(a), "l"(b), "n"(int(ADDS))); \
+  }                                                                                                             \
+  template <class T, bool TRANSPOSE_B>                                                                          \
+  GK_FN void wgmma(f32 (&total)[columns / 2], const u32 (&a)[4], u64 b) {                                       \
+    GK_WGMMA_HALVES(columns, "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1, %" #u,                    \
+                    "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(TRANSPOSE_B)));                 \
+  }
+// A plan lists the widths that it uses.
+GK_WGMMA_WIDTHS(GK_WGMMA_FOR)
 // clang-format on
 
 }  // namespace gk::ptx

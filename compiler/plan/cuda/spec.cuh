@@ -4,7 +4,7 @@
 // stores do. So the same text yields a dot's operands in one place and its epilogue in another, and the compiler drops
 // whatever a visit does not use.
 #pragma once
-#include "gk/constants.cuh"
+#include "gk/totals.cuh"
 
 namespace gk {
 
@@ -34,6 +34,14 @@ struct AsWritten {
   static constexpr bool UNMASKED = false;  // Pass every mask.
   template <int SCOPE>
   static constexpr bool takes = false;
+
+  // A sweep has no way to run as written. This runs the one turn that the point names, and nothing after it.
+  template <int SCOPE, class Totals, class At, class Turn>
+  GK_FN Totals sweep(At& at, const Turn& turn) const {
+    turn();
+    at.stores = false;
+    return Totals::empty();
+  }
 };
 
 // One run of a body. `distance` is the point's offset within the thread's tile, which `cache` holds the elements of.
@@ -238,6 +246,12 @@ GK_FN void each(At& at, const Index (&extents)[COUNT], const Body& body) {
     at.hook.template each<SCOPE>(at, body);
   else
     Inside<SCOPE>::for_each(at, [&]() GK_INLINED { Inside<SCOPE>::call(at.point, body); });
+}
+
+// A loop that computes several reductions in one pass. Its extents are the same at every point.
+template <int SCOPE, class Totals, class At, int COUNT, class Body>
+GK_FN Totals sweep(At& at, const Index (&)[COUNT], const Body& body) {
+  return at.hook.template sweep<SCOPE, Totals>(at, [&]() GK_INLINED { return Inside<SCOPE>::call(at.point, body); });
 }
 
 template <int SCOPE, class V, class How, class At, int COUNT, class Body>

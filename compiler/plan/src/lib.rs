@@ -20,6 +20,7 @@ mod repack;
 mod slow;
 mod source;
 mod strided;
+mod sweep;
 mod target;
 mod tiling;
 mod variety;
@@ -136,7 +137,7 @@ impl Planner<'_> {
             found.plans.extend(point::plan(&problem, limit.min(found.best() * HOPELESS), self.familiar));
         }
         self.keep_promising(&mut found.plans);
-        found.slow = slow::find(&problem, self.preferences);
+        found.slow = slow::find(&problem, self.preferences, &found.plans);
         found
     }
 

@@ -29,6 +29,14 @@ pub enum Obstacle {
     UnlikeDots,
     #[error("the grid has no `dot` that every point runs")]
     NoDot,
+    #[error("the reductions round the `dot` do not run along just one of its factors")]
+    TurnsNotColumns,
+    #[error("the `dot`s of a chain do not have the same rows and columns, or there is a store between them")]
+    UnlikeChain,
+    #[error("the factors of a chain are not all plain loads of one type, and results that are rounded to it")]
+    ChainFactors,
+    #[error("a tile of the chain does not fit the registers or the shared memory")]
+    ChainTooLarge,
     #[error("the `dot` is of integers")]
     Integers,
     #[error("the sum is empty")]

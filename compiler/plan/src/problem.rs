@@ -28,6 +28,10 @@ pub struct Problem<'a> {
     pub shifts: Vec<Shift>,
     /// Whether index integers have 32 bits.
     pub narrow: bool,
+    /// The scope of the grid's sweep.
+    pub sweep: Option<usize>,
+    /// The problem that this one is the [`Self::flattened`] form of.
+    pub whole: Option<&'a Problem<'a>>,
     coordinates: HashMap<VarId, Slot>,
     /// The value of each `let`.
     lets: HashMap<VarId, &'a Expr>,
@@ -89,7 +93,7 @@ struct Place {
 }
 
 impl<'a> Problem<'a> {
-    /// `None` if the grid has no points.
+    /// `None` if the grid, or its sweep, has no points.
     pub fn new(bound: &'a Bound<'a>, analysis: &'a Analysis, cuda: &'a str, target: &'a Target) -> Option<Self> {
         let site = |(access, map): (&gk_ir::Access, &crate::grid::AccessMap)| Site {
             view: access.view,
@@ -109,6 +113,8 @@ impl<'a> Problem<'a> {
             sites: bound.grid.accesses.iter().zip(&analysis.accesses).map(site).collect(),
             shifts: Vec::new(),
             narrow: analysis.narrow,
+            sweep: None,
+            whole: None,
             coordinates: HashMap::new(),
             lets: HashMap::new(),
         };
@@ -118,7 +124,8 @@ impl<'a> Problem<'a> {
         }
         problem.add_statements(&bound.grid.body, &Place::default());
         problem.narrow &= (0..problem.scopes.len()).all(|scope| problem.points(scope) < NARROW);
-        Some(problem)
+        problem.sweep = problem.scopes.iter().position(|s| s.stmt.is_some_and(|s| bound.grid.sweep_at(s).is_some()));
+        problem.sweep.is_none_or(|sweep| problem.points(sweep) > 0).then_some(problem)
     }
 
     fn add_slot(&mut self, name: String, range: (i64, i64), depends_on: &[VarId]) -> Slot {
@@ -317,6 +324,12 @@ impl<'a> Problem<'a> {
         slots.filter(|&slot| self.extent(slot) != 1 || !self.is_fixed(slot)).collect()
     }
 
+    /// The grid's coordinates that are in a `block`.
+    pub fn blocked(&self) -> Vec<Slot> {
+        let coords = self.bound.grid.axes.iter().filter(|axis| axis.blocked).flat_map(|axis| &axis.coords);
+        self.slots_of(&coords.map(|coord| coord.var).collect::<Vec<_>>())
+    }
+
     /// The most points that a scope has.
     pub fn points(&self, scope: usize) -> i64 {
         product(self.scopes[scope].slots.iter().map(|&slot| self.extent(slot)))
@@ -330,6 +343,10 @@ impl<'a> Problem<'a> {
     /// The sites that can run, with their numbers.
     pub fn live_sites(&self) -> impl Iterator<Item = (usize, &Site)> {
         self.sites.iter().enumerate().filter(|(_, site)| site.condition != Condition::Never)
+    }
+
+    pub fn has_stores(&self) -> bool {
+        self.live_sites().any(|(_, site)| site.is_store)
     }
 
     /// Whether no other store of a point can reach a store's element, so that it can wait. Loads of it come first.

@@ -6,7 +6,7 @@ use gk_ir::{DType, Reduction, Stmt, Term};
 
 use crate::linear::Slot;
 use crate::problem::Problem;
-use crate::{Preferences, dot, product};
+use crate::{Plan, Preferences, Schedule, dot, product};
 
 /// The terms from which a `dot` is worth a warning: about 50 us without the tensor cores.
 const LARGE: f64 = 1e9;
@@ -55,8 +55,9 @@ impl fmt::Display for SlowDot {
 }
 
 /// The first large matrix product in a grid that its plans leave slow.
-pub fn find(problem: &Problem<'_>, preferences: Preferences) -> Option<SlowDot> {
-    if problem.target.sm < 80 || preferences.schedule.is_some() {
+pub fn find(problem: &Problem<'_>, preferences: Preferences, plans: &[Plan]) -> Option<SlowDot> {
+    let sweeps_tiles = problem.sweep.is_some() && plans.first().is_some_and(|plan| plan.schedule >= Schedule::Mma);
+    if problem.target.sm < 80 || preferences.schedule.is_some() || sweeps_tiles {
         return None;
     }
     let tiled = dot::Product::new(problem).ok();

@@ -40,6 +40,7 @@ pub fn of_scope(problem: &Problem<'_>, scope: usize) -> f64 {
     stmt.exprs().into_iter().map(of).sum::<f64>() + stmt.blocks().into_iter().map(|block| of_block(block)).sum::<f64>()
 }
 
-fn of_block(block: &[Stmt]) -> f64 {
+/// The instructions of some statements, but for the loops and reductions among them.
+pub fn of_block(block: &[Stmt]) -> f64 {
     block.iter().filter(|stmt| !stmt.is_scope()).flat_map(Stmt::exprs).map(of).sum()
 }

@@ -4,6 +4,7 @@
 
 mod expr;
 mod names;
+mod sweep;
 
 use gk_ir::{Coord, Grid, GridId, Location, Op, Reduction, Stmt, Term, Type, VarId};
 
@@ -38,6 +39,9 @@ impl Emitter<'_> {
             let name = self.names.declare_type(&param.name);
             self.line(&format!("using {name} = gk::Type<{i}>;"));
         }
+        if let Some(sweep) = &grid.sweep {
+            self.declare_totals(sweep);
+        }
         // The library initialises the members in order: integers and conditions, then floats.
         let (floats, integers): (Vec<_>, Vec<_>) = grid.captures.iter().partition(|v| op.vars[v.0].ty == Type::FLOAT);
         let captures: Vec<VarId> = integers.into_iter().chain(floats).collect();
@@ -62,29 +66,30 @@ impl Emitter<'_> {
         }
         self.line(&format!("template <class At{types}>"));
         self.line(&format!("GK_FN void run(At& at{parameters}) const {{"));
-        self.block(&grid.body, None);
+        self.block(&grid.body, |_| ());
         self.line("}");
         self.depth -= 1;
         self.line("};");
     }
 
-    /// Writes statements one level deeper, and after them a reduction's term.
-    fn block(&mut self, body: &[Stmt], term: Option<&Term>) {
+    /// Writes statements one level deeper, and after them whatever `end` writes.
+    fn block(&mut self, body: &[Stmt], end: impl FnOnce(&mut Self)) {
         let outer = self.names.mark();
         self.depth += 1;
         body.iter().for_each(|stmt| self.statement(stmt));
+        end(self);
+        self.depth -= 1;
+        self.names.leave(outer);
+    }
+
+    fn return_term(&mut self, term: &Term) {
         match term {
-            None => {}
-            Some(Term::Sum(term) | Term::Max(term) | Term::Min(term)) => {
-                self.line(&format!("return {};", self.expr(term)))
-            }
-            Some(Term::Dot(left, right)) => {
+            Term::Sum(term) | Term::Max(term) | Term::Min(term) => self.line(&format!("return {};", self.expr(term))),
+            Term::Dot(left, right) => {
                 self.line(&format!("return gk::factors({},", self.expr(left)));
                 self.line(&format!("                   {});", self.expr(right)));
             }
         }
-        self.depth -= 1;
-        self.names.leave(outer);
     }
 
     fn statement(&mut self, stmt: &Stmt) {
@@ -102,19 +107,20 @@ impl Emitter<'_> {
             }
             Stmt::If(_, condition, then, otherwise) if otherwise.is_empty() => {
                 self.line(&format!("if (gk::mask(at, {})) {{", self.expr(condition)));
-                self.block(then, None);
+                self.block(then, |_| ());
                 self.line("}");
             }
             Stmt::If(_, condition, then, otherwise) => {
                 self.line(&format!("if ({}) {{", self.expr(condition)));
-                self.block(then, None);
+                self.block(then, |_| ());
                 self.line("} else {");
-                self.block(otherwise, None);
+                self.block(otherwise, |_| ());
                 self.line("}");
             }
-            Stmt::For(at, coords, body) | Stmt::Grid(at, coords, body) => {
-                self.scope(&format!("gk::each<{}>", self.scopes + 1), *at, coords, body, None);
-            }
+            Stmt::For(at, coords, body) | Stmt::Grid(at, coords, body) => match self.grid.sweep_at(stmt) {
+                Some(sweep) => self.sweep(sweep, *at, coords, body),
+                None => self.scope(&format!("gk::each<{}>", self.scopes + 1), *at, coords, body, |_| ()),
+            },
             Stmt::Reduce(at, var, Reduction { coords, body, term }) => {
                 let function = match term {
                     Term::Sum(_) => "sum",
@@ -124,12 +130,12 @@ impl Emitter<'_> {
                 };
                 let (ty, name) = (self.type_of(&self.op.vars[var.0].ty), self.declare(*var));
                 let call = format!("auto {name} = gk::{function}<{}, {ty}>", self.scopes + 1);
-                self.scope(&call, *at, coords, body, Some(term));
+                self.scope(&call, *at, coords, body, |emitter| emitter.return_term(term));
             }
         }
     }
 
-    fn scope(&mut self, call: &str, at: Location, coords: &[Coord], body: &[Stmt], term: Option<&Term>) {
+    fn scope(&mut self, call: &str, at: Location, coords: &[Coord], body: &[Stmt], end: impl FnOnce(&mut Self)) {
         self.scopes += 1;
         let extent = |coord: &Coord| coord.extent.as_ref().map_or("gk::whole".into(), |extent| self.expr(extent));
         let extents: Vec<_> = coords.iter().map(extent).collect();
@@ -141,7 +147,7 @@ impl Emitter<'_> {
         let (extents, parameters) = (extents.join(", "), parameters.join(", "));
         self.line(&format!("// {}", self.cite(at)));
         self.line(&format!("{call}(at, {{{extents}}}, [&]({parameters}) GK_INLINED {{"));
-        self.block(body, term);
+        self.block(body, end);
         self.line("});");
         self.names.leave(outer);
     }

@@ -12,7 +12,7 @@ const RESERVED: &str = "alignas alignof and and_eq asm assert auto bitand bitor 
     or_eq override private protected public register reinterpret_cast requires restrict return short signed sizeof \
     static static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try \
     typedef typeid typename typeof union unix unsigned using va_arg va_copy va_end va_start virtual void volatile \
-    wchar_t while xor xor_eq at At gk Grid Index run";
+    wchar_t while xor xor_eq at At gk Grid Index run Totals swept";
 
 #[derive(Default)]
 pub struct Names {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gk_ir::{
-    Access, AccessId, Axis, Coord, Expr, ExprKind, Grid, GridId, Location, Op, Step, Stmt, TensorId, Tune, Type, VarId,
-    View, ViewId,
+    Access, AccessId, Axis, Coord, Expr, ExprKind, Grid, GridId, Location, Op, Step, Stmt, Sweep, TensorId, Tune, Type,
+    VarId, View, ViewId,
 };
 
 use super::materialize::Computation;
@@ -18,6 +18,7 @@ pub struct Draft {
     pub tunes: Vec<Tune>,
     pub accumulated: Vec<TensorId>,
     pub scans: Vec<VarId>,
+    pub sweep: Option<Sweep>,
     pub body: Vec<Stmt>,
 }
 
@@ -56,7 +57,7 @@ impl Draft {
         let (blocked, unblocked): (Vec<_>, Vec<_>) = coords.into_iter().partition(|(_, blocked)| *blocked);
         let mut axes: Vec<_> = unblocked.into_iter().map(|(coord, _)| axis(vec![coord], false)).collect();
         axes.extend((!blocked.is_empty()).then(|| axis(blocked.into_iter().map(|(coord, _)| coord).collect(), true)));
-        Self { at, axes, tunes: Vec::new(), accumulated: Vec::new(), scans: Vec::new(), body }
+        Self { at, axes, tunes: Vec::new(), accumulated: Vec::new(), scans: Vec::new(), sweep: None, body }
     }
 
     /// Each coordinate, and whether it is blocked.
@@ -76,7 +77,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn open(&mut self, grid: &Grid) -> Draft {
-        let Grid { at, axes, tunes, accumulated, scans, mut body, .. } = grid.clone();
+        let Grid { at, axes, tunes, accumulated, scans, sweep, mut body, .. } = grid.clone();
         for stmt in &mut body {
             stmt.walk_mut(&mut |inner| {
                 inner.exprs_mut().into_iter().for_each(|expr| self.import(expr, grid));
@@ -85,7 +86,7 @@ impl<'a> Rewriter<'a> {
                 }
             });
         }
-        Draft { at, axes, tunes, accumulated, scans, body }
+        Draft { at, axes, tunes, accumulated, scans, sweep, body }
     }
 
     fn import(&mut self, expr: &mut Expr, grid: &Grid) {
@@ -238,13 +239,13 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Adds a draft to the op as a grid, and its launch to the form.
-    pub fn launch(&mut self, Draft { at, mut axes, tunes, accumulated, scans, mut body }: Draft) {
+    pub fn launch(&mut self, Draft { at, mut axes, tunes, accumulated, scans, sweep, mut body }: Draft) {
         if axes.is_empty() {
             let var = self.op.declare("once", Type::Index, false);
             axes.push(axis(vec![Coord { var, extent: Some(1.into()) }], false));
         }
         let (captures, views, accesses) = Default::default();
-        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, accesses, body: Vec::new() };
+        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, sweep, accesses, body: Vec::new() };
         for stmt in &mut body {
             stmt.walk_mut(&mut |inner| {
                 inner.exprs_mut().into_iter().for_each(|expr| self.export(expr, &mut grid));

@@ -51,22 +51,25 @@ impl Rewriter<'_> {
             [Some(a), Some(b)] if a == b => a.clone(),
             _ => super::materialize::holder(&ty),
         };
-        let [left, right] = [(left, &stored[0]), (right, &stored[1])].map(|(factor, stored)| {
-            match self.plain(&site, factor).filter(|_| stored.as_ref() == Some(&elem)) {
-                Some(load) if load == *resolve(self, &site, factor) => load,
-                Some(load) => {
-                    self.rewrites.insert(Rewrite::Plain);
-                    load
-                }
-                None => self.materialize(&site, factor, &elem, &ty, &summed, "factor").unwrap_or(factor.clone()),
-            }
-        });
+        let [left, right] = [left, right].map(|factor| self.as_load(&site, factor, &elem, &summed));
         draft.change(dot, |stmt| {
             if let Stmt::Reduce(_, _, reduction) = stmt {
                 reduction.term = Term::Dot(left.clone(), right.clone());
             }
         });
         self.prune(draft);
+    }
+
+    /// A factor as a plain load of type `elem`, if it can be one.
+    pub fn as_load(&mut self, site: &Site, factor: &Expr, elem: &Elem, summed: &[VarId]) -> Expr {
+        match self.plain(site, factor).filter(|_| self.storage(site, factor).as_ref() == Some(elem)) {
+            Some(load) if load == *resolve(self, site, factor) => load,
+            Some(load) => {
+                self.rewrites.insert(Rewrite::Plain);
+                load
+            }
+            None => self.materialize(site, factor, elem, &factor.ty, summed, "factor").unwrap_or(factor.clone()),
+        }
     }
 
     /// Blocks the coordinates that only one factor uses, if the spec blocks none of them. They are the rows or columns.
@@ -90,7 +93,7 @@ impl Rewriter<'_> {
     }
 
     /// The element type that holds a factor exactly, if its loads or a cast say so.
-    fn storage(&self, site: &Site, factor: &Expr) -> Option<Elem> {
+    pub fn storage(&self, site: &Site, factor: &Expr) -> Option<Elem> {
         /// `steps` bounds the walk, which meets a `let` once for each of its uses.
         fn walk(
             rewriter: &Rewriter<'_>,
@@ -220,7 +223,7 @@ fn casts(rewriter: &Rewriter<'_>, site: &Site, factor: &Expr) -> Vec<Type> {
 }
 
 /// Adds the parts of `a && b`, if `condition` is to hold, or the opposites of those of `a || b`, if it is not.
-fn conjuncts(condition: Expr, holds: bool, found: &mut Vec<Expr>) {
+pub fn conjuncts(condition: Expr, holds: bool, found: &mut Vec<Expr>) {
     match condition.kind {
         ExprKind::Unary(Unary::Not, a) => conjuncts(*a, !holds, found),
         ExprKind::Binary(operator, a, b) if operator == if holds { Binary::And } else { Binary::Or } => {
@@ -241,7 +244,7 @@ pub fn opposite(condition: &Expr) -> Option<Expr> {
 }
 
 /// The polynomials that a comparison says are not negative.
-fn margins(operator: Binary, a: &Expr, b: &Expr) -> Option<Vec<Polynomial>> {
+pub fn margins(operator: Binary, a: &Expr, b: &Expr) -> Option<Vec<Polynomial>> {
     let (a, b, one) = (Polynomial::of(a), Polynomial::of(b), Polynomial::from(1));
     Some(match operator {
         Binary::Ge => vec![a.minus(&b)],

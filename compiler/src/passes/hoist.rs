@@ -15,7 +15,7 @@ const LONGEST_FINISH: usize = 8;
 impl Rewriter<'_> {
     /// `kept` are the `dot`s that stay.
     pub fn hoist(&mut self, draft: &mut Draft, kept: &[VarId]) {
-        if kept.is_empty() && self.recipe.share && self.nest(draft).is_some() {
+        if kept.is_empty() && draft.sweep.is_none() && self.recipe.share && self.nest(draft).is_some() {
             self.rewrites.extend([Rewrite::Plain, Rewrite::Shared]);
             return;
         }

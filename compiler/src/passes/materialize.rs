@@ -155,7 +155,7 @@ impl Rewriter<'_> {
         found
     }
 
-    fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
+    pub fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
         let dim = |coord: &Coord| match (&coord.extent, &self.op.vars[coord.var.0].ty) {
             (_, Type::Pack(pack)) => Dim::Pack(*pack),
             (extent, _) => Dim::Size(extent.clone().unwrap_or(0.into())),

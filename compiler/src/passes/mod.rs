@@ -10,6 +10,7 @@
 //! | `strips` | Cuts a coordinate that is divided into its quotient and its remainder |
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
 //! | `unmask` | Moves a `dot` out of the masks round it |
+//! | `sweep` | Computes reductions over the same points in one pass, with the `dot`s inside them |
 //! | `stores` | Turns a store under a condition into a store of a chosen value |
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
@@ -26,6 +27,7 @@ mod simplify;
 pub(crate) mod slice;
 mod stores;
 mod strips;
+mod sweep;
 mod unmask;
 mod window;
 
@@ -43,6 +45,7 @@ const MOST_REDUCTIONS: usize = 64;
 pub(crate) struct Recipe {
     strips: bool,
     phases: bool,
+    sweep: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
     share: bool,
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
@@ -55,6 +58,7 @@ pub(crate) enum Rewrite {
     Plain,
     Strips,
     Phases,
+    Sweep,
     Split,
     Shared,
     Like,
@@ -67,7 +71,7 @@ pub fn add_forms(op: &mut Op) {
         if !(1..=MOST_REDUCTIONS).contains(&reductions) {
             continue;
         }
-        let mut pending = vec![Recipe { strips: true, phases: true, share: true, like: true }];
+        let mut pending = vec![Recipe { strips: true, phases: true, sweep: true, share: true, like: true }];
         let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
             if !tried.insert(recipe) {
@@ -77,6 +81,7 @@ pub fn add_forms(op: &mut Op) {
             // A choice that made no difference need not be tried the other way.
             pending.extend(used.contains(&Rewrite::Strips).then_some(Recipe { strips: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Sweep).then_some(Recipe { sweep: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Like).then_some(Recipe { like: false, ..recipe }));
         }
@@ -122,6 +127,9 @@ impl Rewriter<'_> {
     fn split(&mut self, mut draft: Draft) {
         self.prune(&mut draft);
         self.unmask(&mut draft);
+        if self.recipe.sweep && self.sweep(&draft).is_some() {
+            return;
+        }
         self.unconditional_stores(&mut draft);
         if let Some(pieces) = self.distribute(&draft) {
             return pieces.into_iter().for_each(|piece| self.split(piece));

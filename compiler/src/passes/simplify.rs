@@ -1,7 +1,7 @@
 //! Brings a grid to the shape that the other passes look for, whichever way its author chose to write it.
 
 use std::collections::HashMap;
-use std::mem;
+use std::{mem, slice};
 
 use gk_ir::{Expr, ExprKind, Stmt, Type, VarId};
 
@@ -57,8 +57,8 @@ impl Simplifier<'_, '_> {
         }
     }
 
-    /// Turns `var v = 0; if c { v = a; } else { v = b; }` into `let v = if c { a } else { b };`. The `let`s in the two
-    /// sides go before it.
+    /// Turns `var v = 0; if c { v = a; } else { v = b; }` into `let v = if c { a } else { b };`. The `let`s and
+    /// `dot`s in the two sides go before it.
     fn choose(&mut self, block: &mut Vec<Stmt>, stmt: &Stmt) -> Option<()> {
         let Stmt::If(at, condition, then, otherwise) = stmt else { return None };
         let Some(Stmt::Assign(_, id, _)) = then.last() else { return None };
@@ -78,10 +78,14 @@ impl Simplifier<'_, '_> {
         };
         let (a, b) = (side(then)?, side(otherwise)?);
         let is_read = |body: &[Stmt]| self.rewriter.variables_in(body).contains(id);
-        let is_simple = lets.iter().all(|stmt| matches!(stmt, Stmt::Let(_, id, _) if !self.rewriter.is_mutable(*id)))
+        let can_move = |stmt: &Stmt| match stmt {
+            Stmt::Let(_, id, _) => !self.rewriter.is_mutable(*id),
+            _ => self.rewriter.is_product(stmt) && self.rewriter.has_bounded_loops(slice::from_ref(stmt), &[].into()),
+        };
+        let is_simple = lets.iter().all(can_move)
             && self.assignments[id] == 1 + usize::from(!otherwise.is_empty())
             && !is_read(&block[declared..])
-            && !is_read(std::slice::from_ref(stmt))
+            && !is_read(slice::from_ref(stmt))
             && !matches!(condition.kind, ExprKind::Present(_));
         if !is_simple {
             return None;
@@ -99,6 +103,6 @@ impl Simplifier<'_, '_> {
     }
 }
 
-fn size(expr: &Expr) -> usize {
+pub fn size(expr: &Expr) -> usize {
     1 + expr.children().into_iter().map(size).sum::<usize>()
 }

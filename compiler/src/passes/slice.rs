@@ -21,6 +21,12 @@ pub struct Site {
 impl Draft {
     /// The reduction that declares `result`, and the place of that statement.
     pub fn find(&self, result: VarId) -> Option<(Site, &Reduction)> {
+        let (site, Stmt::Reduce(_, _, reduction)) = self.declaration(result)? else { return None };
+        Some((site, reduction))
+    }
+
+    /// The statement that declares `result`, and its place.
+    pub fn declaration(&self, result: VarId) -> Option<(Site, &Stmt)> {
         let mut site = Site { at: self.at, coords: self.coords(), before: Vec::new(), carried: BTreeSet::new() };
         let mut block = &self.body;
         loop {
@@ -29,7 +35,7 @@ impl Draft {
             let stmt = &block[position];
             site.before.extend_from_slice(&block[..position]);
             match stmt {
-                Stmt::Reduce(at, id, reduction) if *id == result => return Some((Site { at: *at, ..site }, reduction)),
+                _ if stmt.declared() == Some(result) => return Some((Site { at: stmt.location(), ..site }, stmt)),
                 Stmt::For(_, _, body) => site.carried.extend(Stmt::assigned_outside(body)),
                 _ => {}
             }

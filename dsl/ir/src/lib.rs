@@ -20,6 +20,7 @@ mod op;
 mod print;
 mod recurrence;
 mod signature;
+mod sweep;
 mod verify;
 
 pub use dtype::{Class, DType, Elem, Type};
@@ -32,6 +33,7 @@ pub use op::{
 };
 pub use recurrence::Recurrence;
 pub use signature::Binder;
+pub use sweep::{Combine, Sweep, Total};
 pub use verify::Violation;
 
 macro_rules! handles {

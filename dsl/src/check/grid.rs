@@ -32,7 +32,7 @@ impl Checker<'_> {
         });
         let at = self.location(head);
         let (axes, captures, accumulated) = (axes.collect(), Vec::new(), Vec::new());
-        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, accesses, body };
+        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, sweep: None, accesses, body };
         if self.mistakes.get() == mistakes {
             self.make_integers_exact(&mut grid);
             self.check_updates(&mut grid, &additions, &mut spans);

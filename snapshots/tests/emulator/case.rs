@@ -23,6 +23,7 @@ impl Case {
                 None => Values::Normal,
                 Some("ties") => Values::Ties,
                 Some("special") => Values::Special,
+                Some("lengths") => Values::Lengths,
                 Some("bits") => Values::Bits,
                 Some(other) => panic!("cannot read `{other}` in `{text}`"),
             };

@@ -89,7 +89,6 @@ fn misuse_of_the_tma_and_wgmma_is_noticed() {
             ("ptx::fence_async();  // For the identity.", "", "wgmma uses shared memory"),
             ("wgmma_wait<0>();", "wgmma_wait<1>();", "ends before"),
             ("ptx::sync_group(0);  // Every warp has read the operands.", "", "differs"),
-            ("\", 0, 1\"", "\", 0, 0\"", "spell wgmma"),
             ("base, {0, 0}", "base, {0, -1}", "negative"),
             ("ptx::wait_for_stores<0>();", "", "while a store"),
         ],

@@ -15,6 +15,8 @@ pub enum Values {
     Ties,
     /// Some NaNs and infinities too.
     Special,
+    /// Whole numbers from 0 up to 700.
+    Lengths,
     /// Any bits at all.
     Bits,
 }
@@ -46,6 +48,7 @@ impl Memory {
             let normal = (0..3).map(|_| 2.0 * random.f64() - 1.0).sum::<f64>();
             let value = match (values, random.usize(..100)) {
                 (Values::Special, share @ 0..4) => [f64::NAN, f64::INFINITY, -f64::INFINITY, -f64::INFINITY][share],
+                (Values::Lengths, share) => 7.0 * share as f64,
                 (Values::Ties, _) => normal.round() + 0.0,
                 _ if dtype == DType::Bool => f64::from(normal > 0.0),
                 _ if dtype.is_integer() => normal * 30.0,

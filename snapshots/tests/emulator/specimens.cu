@@ -2,9 +2,6 @@
 #define GK_INDEX int
 #define GK_MAPS 2
 #define GK_VIEWS 2
-#define GK_WGMMA_COLUMNS 64
-#define GK_WGMMA_SHAPE "m64n64k16.f32.f16.f16"
-#define GK_WGMMA_TRANSPOSES ", 0, 1"
 #include "gk/packet.cuh"
 #include "gk/ptx_sm90.cuh"
 
@@ -45,7 +42,7 @@ GK_FN void by_multiplying(const Args& args, const f16*, f16*) {
   f32 total[32] = {};
   ptx::wgmma_begin();
   for (int k = 0; k < 4; k++)
-    ptx::wgmma<f16, 64, false, true>(total, describe(identity + 32 * k), describe(base + 2048 * k));
+    ptx::wgmma<f16, false, true>(total, describe(identity + 32 * k), describe(base + 2048 * k));
   ptx::wgmma_commit();
   ptx::wgmma_wait<0>();
   ptx::sync_group(0);  // Every warp has read the operands.

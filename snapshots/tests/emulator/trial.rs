@@ -57,6 +57,8 @@ fn features_of(line: &str) -> Vec<String> {
 /// Each launch's first plan, and then the cheapest of those with the most features that none so far has.
 pub fn sample(trials: Vec<Trial<'_>>) -> Vec<Trial<'_>> {
     let (mut chosen, mut rest): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| trial.is_first);
+    // A long form takes a minute to build, and has no feature that a short one lacks.
+    rest.retain(|trial| trial.plan.kernels.len() <= 3);
     rest.sort_by(|a, b| b.plan.cost.total_cmp(&a.plan.cost));
     let mut rest: Vec<_> = rest.into_iter().map(|trial| (trial.features(), trial)).collect();
     let mut seen: HashSet<_> = chosen.iter().flat_map(Trial::features).collect();

@@ -33,6 +33,16 @@ struct Cell {
     GK_FN V reduce(At&, const Body&) const {
       return first_total[Plan::Dots::template position<SCOPE> * Plan::Columns::extent / 2];
     }
+
+    // The tile holds either a sweep's totals, or else the dots inside one turn of it.
+    template <int SCOPE, class Totals, class At, class Turn>
+    GK_FN Totals sweep(At& at, const Turn& turn) const {
+      if constexpr (!takes<SCOPE>) return AsWritten::sweep<SCOPE, Totals>(at, turn);
+      Totals totals = {};
+#pragma unroll
+      for (int k = 0; k < Totals::COUNT; k++) totals.at[k] = first_total[k * Plan::Columns::extent / 2];
+      return totals;
+    }
   };
 };
 

@@ -16,6 +16,7 @@ GK_FN void round_in_place(u32 address) {
 template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, int USED, class Source>
 struct Gather : Operand<T, Outer, TRANSPOSED> {
   static constexpr bool COPIES = true;
+  static constexpr int DEPTH = LINE_BYTES / sizeof(T);
 
   GK_FN void start(const Point& tile, u32 thread) {
 #pragma unroll
@@ -50,8 +51,7 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
 
  private:
   using Part = typename Source::Part;
-  static constexpr int DEPTH = LINE_BYTES / sizeof(T), PER_LINE = (TRANSPOSED ? DEPTH : USED) / WIDTH,
-                       LINES = THREADS / PER_LINE;
+  static constexpr int PER_LINE = (TRANSPOSED ? DEPTH : USED) / WIDTH, LINES = THREADS / PER_LINE;
   static constexpr int OUTERS = TRANSPOSED ? Outer::extent / DEPTH : (Outer::extent + LINES - 1) / LINES;
   static constexpr int SUMMED = TRANSPOSED ? (USED + LINES - 1) / LINES : 1;
   Part outers[OUTERS];

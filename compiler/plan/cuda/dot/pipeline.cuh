@@ -1,5 +1,6 @@
 // The mma and fma schedules. A block computes one tile; all its threads load, some steps ahead, and all multiply.
 #pragma once
+#include "gk/dot/fold.cuh"
 #include "gk/dot/gather.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
@@ -8,26 +9,30 @@
 
 namespace gk {
 
-// Multiplies one step on the tensor cores, a warp at a time.
+// Multiplies one step on the tensor cores, a warp at a time. The left operand is at an address, or else `left` gives
+// its words for each slice and m-tile.
 struct Mma {
-  template <class Plan>
-  static GK_FN void multiply(Accumulators<Plan>& totals, u32 left, u32 right, const Group& group) {
+  template <class Plan, class Shape, class Left>
+  static GK_FN void multiply(Accumulators<Shape>& totals, const Left& left, u32 right, const Group& group) {
     using T = typename Plan::T;
     const u32 lane = group.thread % 32, first = lane / 8 % 2, second = lane / 16;
 #pragma unroll
     for (int slice = 0; slice < Plan::SLICES; slice++) {
-      u32 a[Plan::M_TILES][4];
+      u32 a[Shape::M_TILES][4];
 #pragma unroll
-      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
+      for (int m_tile = 0; m_tile < Shape::M_TILES; m_tile++) {
         const u32 row = group.row + 64 * m_tile + group.thread / 32 * 16;
-        read<T, typename Plan::Left>(a[m_tile], left, row + 8 * first, 2 * slice + second, lane);
+        if constexpr (same<Left, u32>)
+          read<T, typename Plan::Left>(a[m_tile], left, row + 8 * first, 2 * slice + second, lane);
+        else
+          memcpy(a[m_tile], left(slice, m_tile), sizeof a[m_tile]);
       }
 #pragma unroll
-      for (int eighth = 0; eighth < Accumulators<Plan>::COLUMNS / 8; eighth += 2) {
+      for (int eighth = 0; eighth < Accumulators<Shape>::COLUMNS / 8; eighth += 2) {
         u32 b[4];
         read<T, typename Plan::Right>(b, right, 8 * (eighth + second), 2 * slice + first, lane);
 #pragma unroll
-        for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
+        for (int m_tile = 0; m_tile < Shape::M_TILES; m_tile++) {
           ptx::mma<T>(totals.pair(m_tile, eighth, 0), a[m_tile], b[0], b[1]);
           ptx::mma<T>(totals.pair(m_tile, eighth + 1, 0), a[m_tile], b[2], b[3]);
         }
@@ -49,9 +54,9 @@ struct Mma {
 
 // Multiplies one step in registers, 16 bytes of the sum at a time.
 struct Fma {
-  template <class Plan>
-  static GK_FN void multiply(Accumulators<Plan>& totals, u32 left, u32 right, const Group& group) {
-    constexpr int WIDTH = 16 / sizeof(typename Plan::T), ROWS = 2 * Plan::M_TILES;
+  template <class Plan, class Shape>
+  static GK_FN void multiply(Accumulators<Shape>& totals, u32 left, u32 right, const Group& group) {
+    constexpr int WIDTH = 16 / sizeof(typename Plan::T), ROWS = 2 * Shape::M_TILES;
     using Unit = Packet<typename Plan::T, WIDTH>;
 #pragma unroll 1
     for (u32 summed = 0; summed < 2 * Plan::SLICES * WIDTH; summed += WIDTH) {
@@ -64,7 +69,7 @@ struct Fma {
 #pragma unroll
       for (int i = 0; i < ROWS; i++) a[i] = ptx::shared<Unit>(rows + (i / 2 * 64 + i % 2 * 8) * LINE_BYTES);
 #pragma unroll
-      for (int j = 0; j < Accumulators<Plan>::COLUMNS / 4; j++) {
+      for (int j = 0; j < Accumulators<Shape>::COLUMNS / 4; j++) {
         const Unit b = ptx::shared<Unit>(columns[j % 2] + j / 2 * 8 * LINE_BYTES);
 #pragma unroll
         for (int e = 0; e < WIDTH; e++)
@@ -109,7 +114,8 @@ GK_FN void run_pipeline(const Args& args) {
     }
     ptx::commit_copies();
     if (step >= 0)
-      Multiplier::multiply(totals, base + ready * STAGE_BYTES, base + ready * STAGE_BYTES + Left::BYTES, group);
+      Multiplier::template multiply<Plan>(totals, base + ready * STAGE_BYTES, base + ready * STAGE_BYTES + Left::BYTES,
+                                          group);
     loading = ready;
   }
 

@@ -8,45 +8,16 @@
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
+#include "gk/dot/fold.cuh"
 #include "gk/dot/gather.cuh"
 #include "gk/dot/patch.cuh"
+#include "gk/dot/ring.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
 #include "gk/dot/interleaved.cuh"
 
 namespace gk {
-
-// A place in a ring of buffers. Each buffer has a barrier for being filled and one for being emptied.
-template <int DEPTH, int BYTES>
-struct Ring {
-  static constexpr int BARRIER_BYTES = 16 * DEPTH;
-  u32 buffers, barriers, slot = 0, lap = 0;
-
-  GK_FN u32 buffer() const { return buffers + slot * BYTES; }
-  GK_FN u32 filled() const { return barriers + 16 * slot; }
-  GK_FN u32 emptied() const { return filled() + 8; }
-
-  GK_FN void init(int fillers, int emptiers) const {
-    for (int i = 0; i < DEPTH; i++) {
-      ptx::barrier_init(barriers + 16 * i, fillers);
-      ptx::barrier_init(barriers + 16 * i + 8, emptiers);
-    }
-  }
-  GK_FN void wait_until_filled() const { ptx::barrier_wait(filled(), lap); }
-  GK_FN void wait_until_emptied() const { ptx::barrier_wait(emptied(), lap ^ 1); }
-
-  GK_FN void advance() {
-    if (++slot == DEPTH) {
-      slot = 0;
-      lap ^= 1;
-    }
-  }
-  GK_FN void skip(UIndex count) {
-    lap ^= (slot + count) / DEPTH % 2;
-    slot = (slot + count) % DEPTH;
-  }
-};
 
 template <class Grid, class Plan>
 class WgmmaSchedule {
@@ -178,22 +149,10 @@ class WgmmaSchedule {
       return right;
   }
 
-  // The descriptor of an operand's first slice. Blocks of 64 transposed rows or columns are 64 lines apart.
   template <class From>
-  GK_FN u64 describe(const Work& tile, u32 address, u32 outer) const {
+  GK_FN u64 describe_step(const Work& tile, u32 address, u32 outer) const {
     if constexpr (From::PATCH_BYTES > 0) address = patches.buffer() + From::Shape::tap_offset(tile.point, tile.step);
-    constexpr u64 BLOCKS = From::TRANSPOSED ? 64 * LINE_BYTES : 16, SWIZZLE = 1ull << 62;
-    return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 |
-           SWIZZLE;
-  }
-  template <class From>
-  static constexpr int SLICE = (From::TRANSPOSED ? 16 * LINE_BYTES : 32) >> 4;
-
-  static GK_FN void pin(Accumulators<Plan>& totals) {
-#pragma unroll
-    for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
-#pragma unroll
-      for (int i = 0; i < Accumulators<Plan>::COLUMNS / 2; i++) ptx::pin(totals.at[m_tile][i]);
+    return describe<From>(address, outer);
   }
 
   GK_FN void multiply(Work& tile, Accumulators<Plan>& totals, const Group& group) {
@@ -214,14 +173,14 @@ class WgmmaSchedule {
       u64 a[Plan::M_TILES];
 #pragma unroll
       for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
-        a[m_tile] = describe<Left>(tile, left_at(step), group.row + 64 * m_tile);
-      const u64 b = describe<Right>(tile, right_at(step), 0);
+        a[m_tile] = describe_step<Left>(tile, left_at(step), group.row + 64 * m_tile);
+      const u64 b = describe_step<Right>(tile, right_at(step), 0);
       ptx::wgmma_begin();
 #pragma unroll
       for (int slice = 0; slice < Plan::SLICES; slice++)
 #pragma unroll
         for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
-          ptx::wgmma<typename Plan::T, Accumulators<Plan>::COLUMNS, Left::TRANSPOSED, Right::TRANSPOSED>(
+          ptx::wgmma<typename Plan::T, Left::TRANSPOSED, Right::TRANSPOSED>(
               totals.at[m_tile], a[m_tile] + slice * SLICE<Left>, b + slice * SLICE<Right>);
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();

@@ -58,7 +58,7 @@ impl<'p> Arrangement<'p> {
     pub fn all(problem: &'p Problem<'p>, product: &'p Product, schedule: Schedule) -> Vec<Self> {
         let can_transpose = schedule != Schedule::Fma && product.dtype.size() == 2;
         let [firsts, seconds] = [0, 1].map(|side| layouts(problem, product, side, can_transpose));
-        let mut all = Vec::new();
+        let (mut all, swept) = (Vec::new(), problem.swept());
         for (first, second) in firsts.iter().flat_map(|first| seconds.iter().map(move |second| (first, second))) {
             let (mut first, mut second, mut end) = (first.clone(), second.clone(), 0);
             [&mut first, &mut second].into_iter().for_each(|operand| operand.place_copies(&mut end));
@@ -70,8 +70,9 @@ impl<'p> Arrangement<'p> {
                 let [firsts, seconds] =
                     [first, &second].map(|operand| operand.cuts(problem, product, schedule, &steps));
                 for (a, b) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (a, b))) {
-                    // Only columns can be stacked.
-                    for operands in [[a, b], [b, a]].into_iter().filter(|[rows, _]| rows.stacked.is_empty()) {
+                    // Only columns can be stacked, or be the turns of a sweep.
+                    let suits = |rows: &Arranged| rows.stacked.is_empty() && !swept.contains(&rows.axes[0].slot);
+                    for operands in [[a, b], [b, a]].into_iter().filter(|[rows, _]| suits(rows)) {
                         let operands = operands.map(Arranged::clone);
                         all.push(Self { problem, product, schedule, operands, steps: steps.clone() });
                     }
@@ -222,7 +223,7 @@ impl Arranged {
     }
 
     /// Puts those copies in the scratch memory from the byte `end` on, and moves that past them.
-    fn place_copies(&mut self, end: &mut i64) {
+    pub fn place_copies(&mut self, end: &mut i64) {
         let own = self.memory.as_mut().map(|memory| (&mut self.repack, memory));
         for (repack, memory) in own.into_iter().chain(self.stacked.iter_mut().map(|(repack, memory)| (repack, memory)))
         {

@@ -7,6 +7,7 @@ use super::output::Epilogue;
 use super::patch::TransposeWork;
 use super::side::{Side, Sides};
 use super::warpgroups::WarpgroupLayout;
+use crate::point::Finish;
 use crate::problem::{NARROW, Problem};
 use crate::{Schedule, cdiv, product, round_up};
 
@@ -15,16 +16,16 @@ pub const LINE_BYTES: i64 = 128;
 const MOST_STAGES: i64 = 10;
 
 /// Enough for the barriers of the longest rings.
-const BARRIER_BYTES: i64 = 512;
+pub const BARRIER_BYTES: i64 = 512;
 
 /// The shared memory that the driver keeps for each block.
-const RESERVED_BYTES: i64 = 1024;
+pub const RESERVED_BYTES: i64 = 1024;
 
 /// How much more of the shared memory a lean configuration leaves to the L1 cache.
 const LEAN_BYTES: i64 = 64 << 10;
 
 /// The registers that a multiplying thread needs beside its totals.
-const SPARE_REGISTERS: i64 = 32;
+pub const SPARE_REGISTERS: i64 = 32;
 
 /// The most instructions in a thread's epilogue, unless its tile is as small as is of use.
 const MOST_EPILOGUE_WORK: f64 = 2800.0;
@@ -54,27 +55,19 @@ impl<'a> Config<'a> {
             let rows = sides.rows.iter().filter(move |rows| rows.extent == warpgroups.rows());
             let tiles = rows.flat_map(|rows| sides.columns.iter().map(move |columns| (rows, columns)));
             tiles.flat_map(move |(rows, columns)| {
-                let epilogue = sides
-                    .output
-                    .as_ref()
-                    .map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups));
-                let plain = Self {
-                    sides,
-                    rows,
-                    columns,
-                    warpgroups,
-                    epilogue,
-                    splits: 1,
-                    waves: 0,
-                    stages: 0,
-                    patches: 0,
-                    stays: None,
-                    lean: false,
-                };
+                let plain = Self::plain(sides, rows, columns, warpgroups);
                 let leans = [false, true].into_iter().take(1 + usize::from(plain.needs_l1()));
                 leans.flat_map(move |lean| (0..=2).filter_map(move |waves| Self { lean, ..plain }.split(waves)?.fit()))
             })
         })
+    }
+
+    /// With no split, and no shared memory given out yet.
+    pub fn plain(sides: &'a Sides<'a>, rows: &'a Side, columns: &'a Side, warpgroups: WarpgroupLayout) -> Self {
+        let epilogue =
+            sides.output.as_ref().map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups));
+        let (splits, waves, stages, patches, stays, lean) = (1, 0, 0, 0, None, false);
+        Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, lean }
     }
 
     pub fn problem(&self) -> &'a Problem<'a> {
@@ -89,13 +82,15 @@ impl<'a> Config<'a> {
             (self.splits, self.waves, self.epilogue) = (cdiv(steps, cdiv(steps, splits)), waves, Epilogue::Split);
             let is_whole = self.patch_bytes() > 0
                 || product.scopes.len() > 1
+                || problem.sweep.is_some()
                 || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
             if self.splits == 1 || is_whole || self.warpgroups.is_ping_pong() && waves == 1 {
                 return None;
             }
         }
         let elements = self.scratch_bytes() / product.dtype.size() as i64;
-        (!problem.narrow || elements < NARROW).then_some(self)
+        let finishes = problem.whole.is_none_or(|whole| Finish::applies(whole, self.columns.tiles));
+        ((!problem.narrow || elements < NARROW) && finishes).then_some(self)
     }
 
     /// Whether it has loads that hold lines of the L1 cache while they wait, which limits how many can.
@@ -282,25 +277,21 @@ impl<'a> Config<'a> {
     /// Names the arrangement.
     pub fn family(&self) -> String {
         let arrangement = self.sides.arrangement;
-        let side = |side: &Side, operand: &Arranged| {
-            let repack = if operand.repack.is_some() { "repack+" } else { "" };
-            let transposed = if operand.transposed { "^T" } else { "" };
-            let stacked = if side.stacked.is_empty() { String::new() } else { format!("*{}", 1 + side.stacked.len()) };
-            format!("{repack}{}{transposed}{}{stacked}", side.loader.name(), operand.cut_name())
-        };
         let [rows, columns] = &arrangement.operands;
         let swapped = if rows.first { "" } else { " swapped" };
         let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
         let bundle =
             arrangement.product.bundle.as_ref().map_or(String::new(), |bundle| format!(" bundle{}", bundle.size));
-        format!("{},{}{swapped}{bundle} sum{run}", side(self.rows, rows), side(self.columns, columns))
+        format!("{},{}{swapped}{bundle} sum{run}", self.rows.name(rows), self.columns.name(columns))
     }
 
     pub fn label(&self) -> String {
         let WarpgroupLayout { groups, resident, .. } = self.warpgroups;
         let warpgroups = format!("{groups}{}x{resident}", if self.warpgroups.is_ping_pong() { "p" } else { "c" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
-        let end = format!("{}{}{waves}", if self.lean { "lean " } else { "" }, self.epilogue.name());
+        let ways = [(self.lean, "lean "), (self.problem().sweep.is_some(), "fold ")];
+        let ways: String = ways.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
+        let end = format!("{ways}{}{waves}", self.epilogue.name());
         let schedule = self.sides.arrangement.schedule.name();
         format!("{schedule} {}x{} {warpgroups} {} {end}", self.rows.extent, self.columns.extent, self.family())
     }

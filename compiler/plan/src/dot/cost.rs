@@ -11,18 +11,19 @@ use super::loader::Loader;
 use super::output::Epilogue;
 use super::side::Side;
 use super::traffic::Traffic;
+use crate::point::Finish;
 use crate::problem::size_penalty;
 use crate::repack::Repack;
 use crate::{LAUNCH, Schedule, cdiv, overlapped};
 
-const CYCLES_PER_MICROSECOND: f64 = 1700.0;
+pub const CYCLES_PER_MICROSECOND: f64 = 1700.0;
 
 /// The bytes that the L2 cache gives a multiprocessor in a cycle: when all of them ask, and when few do.
-const L2_BYTES: (f64, f64) = (53.0, 86.0);
+pub const L2_BYTES: (f64, f64) = (53.0, 86.0);
 
 /// The cycles from asking for a step to having it, and from a block's start to its first multiply.
 const LATENCY: f64 = 1430.0;
-const START: f64 = 600.0;
+pub const START: f64 = 600.0;
 
 /// A store whose addresses are not known.
 const SCATTERED: Traffic = Traffic { instructions: 1.0 / 32.0, lines: 0.25, sectors: 0.25, partial: 0.25 };
@@ -46,6 +47,7 @@ pub fn estimate(config: &Config<'_>) -> f64 {
     let finish = 0.2 + 1.45 * config.partial_bytes() as f64 / bandwidth;
     let finish =
         if config.splits > 1 { finish + per_point * (11.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
+    let finish = finish + problem.whole.map_or(0.0, |whole| Finish::cost(whole, config.columns.tiles));
     let [by_rows, by_columns] = &sides.block_sizes;
     (LAUNCH + repacks + main * if config.is_cramped() { 1.04 } else { 1.0 } + finish)
         * size_penalty(config.rows.extent, by_rows)
@@ -83,7 +85,7 @@ fn cycles(config: &Config<'_>) -> f64 {
 }
 
 /// The time of a step whose parts overlap well.
-fn busiest(cycles: &[f64]) -> f64 {
+pub fn busiest(cycles: &[f64]) -> f64 {
     cycles.iter().map(|cycles| cycles.powi(8)).sum::<f64>().sqrt().sqrt().sqrt()
 }
 
@@ -157,6 +159,7 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
 /// The traffic of the main kernel's stores, where their shape can make them slow.
 fn stores(config: &Config<'_>) -> Traffic {
     match config.epilogue {
+        _ if !config.problem().has_stores() => Traffic::default(),
         Epilogue::Direct => config.sides.output.as_ref().map_or(SCATTERED, |output| output.direct),
         Epilogue::Staged { traffic, .. } => traffic,
         Epilogue::Interleaved(_) | Epilogue::Split => Traffic::default(),
@@ -166,6 +169,7 @@ fn stores(config: &Config<'_>) -> Traffic {
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
     let own = match config.epilogue {
+        _ if !config.problem().has_stores() => 0.0,
         Epilogue::Direct => 10.0,
         Epilogue::Split => 4.5,
         Epilogue::Staged { .. } => 1.2,

@@ -30,7 +30,7 @@ impl Config<'_> {
     }
 
     /// How many of them run as one tile.
-    fn lanes(&self) -> i64 {
+    pub fn lanes(&self) -> i64 {
         let axes = [self.lane_axis(), self.columns.first_run().axes[0]];
         if axes.iter().all(|axis| axis.extent % 2 == 0 && axis.real_extent() % 2 == 0) { 2 } else { 1 }
     }
@@ -47,6 +47,18 @@ impl Config<'_> {
     fn cache(&self, stand_ins: Vec<(usize, Code)>) -> Code {
         let (sites, stand_ins): (Vec<_>, Vec<_>) = stand_ins.into_iter().unzip();
         cpp!("Cache"; self.footprints(&sites).into_iter().flatten().map(|footprint| footprint.code()).chain(stand_ins))
+    }
+
+    /// As a `gk::Cache`, for a visit that makes no stores and has no use for some loads.
+    pub fn loads(&self, unused: &[usize]) -> Code {
+        let stores = self.problem().live_sites().filter(|(_, site)| site.is_store).map(|(id, _)| id);
+        let excepted: Vec<_> = stores.chain(unused.iter().copied()).collect();
+        cpp!("Cache"; self.footprints(&excepted).into_iter().flatten().map(|footprint| footprint.code()))
+    }
+
+    /// The columns that an epilogue which needs no shared memory takes at once.
+    pub fn panel_width(&self) -> i64 {
+        if self.columns.extent % 32 == 0 { 32 } else { 16 }
     }
 
     /// What keeps each store's values for a panel.
@@ -78,12 +90,8 @@ impl Config<'_> {
             }
             (Epilogue::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
             (Epilogue::Interleaved(interleaving), Some(output)) => self.interleaved(output, interleaving),
-            _ => cpp!(
-                "Direct",
-                self.lanes(),
-                self.cache(Vec::new()),
-                if self.columns.extent % 32 == 0 { 32i64 } else { 16 }
-            ),
+            _ if !self.problem().has_stores() => "NoStores".into(),
+            _ => cpp!("Direct", self.lanes(), self.cache(Vec::new()), self.panel_width()),
         }
     }
 

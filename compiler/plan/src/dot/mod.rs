@@ -2,9 +2,13 @@
 //!
 //! An [`Arrangement`] says how the operands lie in memory and how coordinates become rows, columns and steps. The best
 //! few are each tried with every shape of tile.
+//!
+//! The `dot`s of a sweep take its turns for their columns. Either each tile then folds its results into parts that a last
+//! kernel merges, or, if the sweep makes factors of them, a block walks through the turns as a [`chain`].
 
 mod arrangement;
 mod bundle;
+mod chain;
 mod config;
 mod cost;
 mod epilogue;
@@ -41,28 +45,48 @@ const SCHEDULES: [Schedule; 3] = [Schedule::Wgmma, Schedule::Mma, Schedule::Fma]
 
 /// Adds the plans of the fastest schedule that applies, or of the one that is asked for.
 pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String], found: &mut Candidates) {
-    let mut rule_out = |what: &str, why: Obstacle| found.ruled_out.push((what.to_owned(), why));
-    let product = match Product::new(problem) {
-        Ok(product) => product,
-        Err(why) => return SCHEDULES.iter().for_each(|schedule| rule_out(schedule.name(), why.clone())),
+    let flat = problem.flattened();
+    let planned = match (&flat, problem.totals()) {
+        (Some(flat), Some(sweep)) if chain::has_products(flat, sweep) => {
+            chain::plan(flat, preferences, familiar, found)
+        }
+        _ => plan_product(flat.as_ref().unwrap_or(problem), preferences, familiar, found),
     };
-    let obstacle = |schedule: Schedule| obstacle(schedule, product.dtype, problem.target.sm, preferences.tf32);
+    if let Err(why) = planned {
+        found.ruled_out.extend(SCHEDULES.map(|schedule| (schedule.name().to_owned(), why.clone())));
+    }
+}
+
+/// The fastest schedule for a type, or the one that is asked for.
+fn choose(problem: &Problem<'_>, dtype: DType, preferences: Preferences, found: &mut Candidates) -> Schedule {
+    let obstacle = |schedule: Schedule| obstacle(schedule, dtype, problem.target.sm, preferences.tf32);
     let forced = preferences.schedule.filter(|&schedule| obstacle(schedule).is_none());
     let mut chosen = None;
     for schedule in SCHEDULES {
-        match obstacle(schedule) {
-            Some(why) => rule_out(schedule.name(), why),
-            None if forced.is_some_and(|forced| forced != schedule) => {
-                rule_out(schedule.name(), Obstacle::NotAskedFor);
-            }
+        let unwanted = forced.is_some_and(|forced| forced != schedule).then_some(Obstacle::NotAskedFor);
+        match obstacle(schedule).or(unwanted) {
+            Some(why) => found.ruled_out.push((schedule.name().to_owned(), why)),
             None => chosen = chosen.or(Some(schedule)),
         }
     }
-    let Some(schedule) = chosen else { return };
+    chosen.unwrap_or(Schedule::Point)
+}
+
+fn plan_product(
+    problem: &Problem<'_>,
+    preferences: Preferences,
+    familiar: &[String],
+    found: &mut Candidates,
+) -> Result<(), Obstacle> {
+    let product = Product::new(problem)?;
+    let schedule = choose(problem, product.dtype, preferences, found);
+    if schedule == Schedule::Point {
+        return Ok(());
+    }
 
     // A bundle trades work for width, which only the tensor cores can afford.
-    let bundles =
-        if schedule == Schedule::Fma || product.scopes.len() > 1 { Vec::new() } else { bundle::all(problem, &product) };
+    let is_plain = product.scopes.len() == 1 && problem.sweep.is_none();
+    let bundles = if schedule == Schedule::Fma || !is_plain { Vec::new() } else { bundle::all(problem, &product) };
     let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain([(problem, &product)]);
     let arrangements =
         best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
@@ -75,6 +99,7 @@ pub fn plan(problem: &Problem<'_>, preferences: Preferences, familiar: &[String]
         }
     }
     found.plans.extend(configs.into_iter().map(|(cost, config)| config.plan(cost)));
+    Ok(())
 }
 
 /// Why a schedule cannot multiply this type on this card.

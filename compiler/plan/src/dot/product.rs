@@ -63,11 +63,18 @@ impl Product {
         let others =
             problem.live_sites().filter(|(_, site)| site.scopes.first().is_none_or(|s| !product.scopes.contains(s)));
         product.other_bytes = others.map(|(_, site)| problem.bytes(site)).sum();
-        product.loop_work = work::of_loops(problem, 0, |scope| !product.scopes.contains(&scope));
+        let is_loop = |scope| !product.scopes.contains(&scope) && problem.sweep != Some(scope);
+        product.loop_work = work::of_loops(problem, 0, is_loop);
+        if problem.sweep.is_some() {
+            product.result_work = problem.turn_work();
+            let swept = problem.swept();
+            let has_turns = |operand: &Operand| !swept.is_empty() && operand.outer == swept;
+            product.operands.iter().any(has_turns).then_some(()).ok_or(Obstacle::TurnsNotColumns)?;
+        }
         Ok(product)
     }
 
-    fn of_one(problem: &Problem<'_>, scope: usize, exprs: [&Expr; 2]) -> Result<Self, Obstacle> {
+    pub fn of_one(problem: &Problem<'_>, scope: usize, exprs: [&Expr; 2]) -> Result<Self, Obstacle> {
         let total = problem.dtype(&exprs[0].ty).filter(|dtype| dtype.is_float()).ok_or(Obstacle::Integers)?;
         if problem.points(scope) == 0 {
             return Err(Obstacle::EmptySum);
@@ -76,8 +83,7 @@ impl Product {
         let dtype = if types[0] == types[1] { types[0] } else { total };
 
         let uses = exprs.map(|expr| problem.dependencies(expr));
-        let blocked = problem.bound.grid.axes.iter().filter(|axis| axis.blocked).flat_map(|axis| &axis.coords);
-        let blocked = problem.slots_of(&blocked.map(|coord| coord.var).collect::<Vec<_>>());
+        let blocked = [problem.blocked(), problem.swept()].concat();
         let only = |side: usize, slot: &Slot| {
             blocked.contains(slot)
                 && !problem.steers(*slot)
@@ -124,7 +130,7 @@ impl Product {
 /// The most stores that go through shared memory. The results of all of them wait in registers.
 const MOST_STORES: usize = 4;
 
-fn regular_stores(problem: &Problem<'_>) -> Option<Vec<(usize, Strided)>> {
+pub fn regular_stores(problem: &Problem<'_>) -> Option<Vec<(usize, Strided)>> {
     let regular = |(id, site): (usize, &Site)| {
         let is_regular = site.scopes.is_empty() && site.condition != Condition::Sometimes && problem.stores_alone(site);
         Some((id, site.strided.clone().filter(|_| is_regular)?))
@@ -135,7 +141,7 @@ fn regular_stores(problem: &Problem<'_>) -> Option<Vec<(usize, Strided)>> {
 }
 
 /// A type narrower than an operand's own that holds its values exactly.
-fn exact_type(problem: &Problem<'_>, expr: &Expr) -> Option<DType> {
+pub fn exact_type(problem: &Problem<'_>, expr: &Expr) -> Option<DType> {
     let expr = problem.resolve(expr);
     match (&expr.kind, &expr.ty) {
         (ExprKind::Load(id, fallback), _) if fallback.as_ref().is_none_or(|value| value.is_zero()) => {
@@ -146,7 +152,7 @@ fn exact_type(problem: &Problem<'_>, expr: &Expr) -> Option<DType> {
     }
 }
 
-fn plain_load<'p>(problem: &'p Problem<'_>, expr: &Expr) -> Option<&'p Site> {
+pub fn plain_load<'p>(problem: &'p Problem<'_>, expr: &Expr) -> Option<&'p Site> {
     let ExprKind::Load(id, fallback) = &problem.resolve(expr).kind else { return None };
     let site = &problem.sites[id.0];
     (site.condition == Condition::Always && fallback.as_ref().is_none_or(|value| value.is_zero())).then_some(site)

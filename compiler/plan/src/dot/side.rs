@@ -1,6 +1,6 @@
 //! An arrangement's rows and columns at each extent, with their loaders.
 
-use super::arrangement::Arrangement;
+use super::arrangement::{Arranged, Arrangement};
 use super::config::LINE_BYTES;
 use super::loader::Loader;
 use super::output::Output;
@@ -35,7 +35,7 @@ pub struct Sides<'a> {
 }
 
 impl Side {
-    fn new(arrangement: &Arrangement<'_>, side: usize, extent: i64) -> Option<Self> {
+    pub fn new(arrangement: &Arrangement<'_>, side: usize, extent: i64) -> Option<Self> {
         let Arrangement { problem, product, schedule, steps, .. } = arrangement;
         let operand = &arrangement.operands[side];
         let with = |size: i64| {
@@ -59,6 +59,14 @@ impl Side {
         // A cut other than the plain one is there for a faster loader's sake.
         let sizes = operand.chunk_sizes(extent);
         sizes.into_iter().filter_map(with).find(|side| side.loader.rank() >= operand.wanted_rank)
+    }
+
+    /// Says how its operand is loaded.
+    pub fn name(&self, operand: &Arranged) -> String {
+        let repack = if operand.repack.is_some() { "repack+" } else { "" };
+        let transposed = if operand.transposed { "^T" } else { "" };
+        let stacked = if self.stacked.is_empty() { String::new() } else { format!("*{}", 1 + self.stacked.len()) };
+        format!("{repack}{}{transposed}{}{stacked}", self.loader.name(), operand.cut_name())
     }
 
     pub fn first_run(&self) -> &Run {
@@ -109,6 +117,11 @@ impl<'a> Sides<'a> {
     /// With just enough extents to judge the arrangement by.
     pub fn sample(arrangement: &'a Arrangement<'a>) -> Self {
         Self::with(arrangement, &[64, 128], &[64, 160, 192], true)
+    }
+
+    /// With no extents, for a caller that has chosen its own.
+    pub fn bare(arrangement: &'a Arrangement<'a>, output: Option<Output<'a>>) -> Self {
+        Self { output, ..Self::with(arrangement, &[], &[], true) }
     }
 
     fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64], snug: bool) -> Self {

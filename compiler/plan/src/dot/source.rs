@@ -1,22 +1,23 @@
 //! Writes the kernels of a dot's plan.
 
-use gk_ir::DType;
+use std::collections::BTreeSet;
 
-use super::arrangement::Arranged;
+use super::arrangement::{Arranged, Arrangement};
 use super::config::Config;
 use super::loader::Loader;
 use super::side::Side;
 use crate::code::{Code, cpp};
 use crate::linear::Slot;
+use crate::point::Finish;
 use crate::repack::Repack;
 use crate::source::Draft;
 use crate::tiling::{Run, count_of};
 use crate::{Kernel, Plan, Schedule, TensorMap, power_of_two};
 
 /// The spare slots that number a tile.
-const ROW: usize = 3;
-const COLUMN: usize = 4;
-const SPLIT: usize = 5;
+pub const ROW: usize = 3;
+pub const COLUMN: usize = 4;
+pub const SPLIT: usize = 5;
 
 impl Config<'_> {
     pub fn plan(&self, cost: f64) -> Plan {
@@ -26,17 +27,17 @@ impl Config<'_> {
         operands.sort_by_key(|operand| operand.first);
         let repacks: Vec<_> = operands.into_iter().flat_map(Arranged::repacks).collect();
         let mut kernels: Vec<_> = Repack::kernel(problem, &repacks).into_iter().collect();
-        kernels.push(self.main_kernel());
-        kernels.extend((self.splits > 1).then(|| self.finish_kernel()));
-        let (label, schedule) = (self.label(), arrangement.schedule);
-        Plan { label, schedule, cost, scratch_bytes: self.scratch_bytes() as usize, kernels }
+        let finish = problem.whole.map(|whole| Finish::new(whole, self.columns.tiles, self.scratch_bytes()));
+        let scratch_bytes = finish.as_ref().map_or(self.scratch_bytes(), |finish| finish.scratch_bytes) as usize;
+        kernels.push(self.main_kernel(finish.as_ref()));
+        kernels.extend((self.splits > 1).then(|| self.finish_kernel()).or(finish.map(|finish| finish.kernel)));
+        Plan { label: self.label(), schedule: arrangement.schedule, cost, scratch_bytes, kernels }
     }
 
     /// The constants that say what the tiles are.
     fn tiles_code(&self) -> Code {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let [row, column, split] = [ROW, COLUMN, SPLIT].map(|which| problem.spare_slot(which));
-        let digit = |slot: Slot, count: Code| cpp!("Run", 1i64, count.clone(), cpp!("Coord", slot, count));
         let mut sides = [(row, self.rows), (column, self.columns)]
             .map(|(slot, side)| digit(slot, count_of(side.chunks.0.iter().flat_map(|run| &run.axes), side.tiles)));
         sides.rotate_left(self.lighter());
@@ -66,12 +67,17 @@ impl Config<'_> {
         code
     }
 
-    fn main_kernel(&self) -> Kernel {
+    fn main_kernel(&self, finish: Option<&Finish>) -> Kernel {
         let (problem, arrangement) = (self.problem(), self.sides.arrangement);
         let (mut plan, mut maps) = (self.tiles_code(), Vec::new());
-        plan.using("Left", self.loaders(self.rows, "Rows", &arrangement.operands[0], &mut maps))
-            .using("Right", self.loaders(self.columns, "Columns", &arrangement.operands[1], &mut maps))
-            .using("Epilogue", self.epilogue(&mut maps))
+        plan.using("Left", self.loaders(0, &mut maps)).using("Right", self.loaders(1, &mut maps));
+        let mut epilogue = self.epilogue(&mut maps);
+        if let Some(Finish { parts, .. }) = finish {
+            let column = problem.spare_slot(COLUMN);
+            epilogue =
+                cpp!("Folded", self.lanes(), self.loads(&[]), self.panel_width(), parts.clone(), column, epilogue);
+        }
+        plan.using("Epilogue", epilogue)
             .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.warpgroups.groups)
             .constant("M_TILES", self.warpgroups.m_tiles)
@@ -103,7 +109,7 @@ impl Config<'_> {
                 .constant("PING_PONG", self.warpgroups.is_ping_pong())
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
-            draft.defines = format!("#define GK_BRANCHLESS_DIVISION\n{}", self.wgmma_instruction());
+            draft.defines = wgmma_defines(&[self.columns.width()]);
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
             draft.blocks = self.lasting_blocks();
         }
@@ -128,60 +134,55 @@ impl Config<'_> {
     }
 
     /// The loader of one side. The tensor maps that it needs are added to `maps`.
-    fn loaders(&self, side: &Side, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
-        let first = self.loader(side, &side.loader, outer, operand, maps);
+    fn loaders(&self, position: usize, maps: &mut Vec<TensorMap>) -> Code {
+        let (arrangement, side) = (self.sides.arrangement, [self.rows, self.columns][position]);
+        let (operand, names) = (&arrangement.operands[position], [["Rows", "Columns"][position], "Steps"]);
+        let first = self.loader(arrangement, operand, side, &side.loader, names, maps);
         let stack = |below: Code, (loader, operand): (&Loader, Arranged)| {
-            cpp!("Stacked", below, self.loader(side, loader, outer, &operand, maps))
+            cpp!("Stacked", below, self.loader(arrangement, &operand, side, loader, names, maps))
         };
         side.stacked.iter().zip(operand.stacked()).fold(first, stack)
     }
 
-    fn loader(&self, side: &Side, loader: &Loader, outer: &str, operand: &Arranged, maps: &mut Vec<TensorMap>) -> Code {
-        let (arrangement, threads) = (self.sides.arrangement, self.loading_threads());
-        let map = maps.len();
+    /// One operand's loader. `outer` and `steps` are the plan's names for its side and its sum.
+    pub fn loader(
+        &self,
+        arrangement: &Arrangement<'_>,
+        operand: &Arranged,
+        side: &Side,
+        loader: &Loader,
+        [outer, steps]: [&str; 2],
+        maps: &mut Vec<TensorMap>,
+    ) -> Code {
+        let (threads, map) = (self.loading_threads(), maps.len());
         maps.extend(loader.copy().map(|copy| copy.map.clone()));
-        match (loader, &operand.memory) {
-            (Loader::Halo(patch, copy), _) => {
-                cpp!("Halo", "T", outer, "Steps", patch.code(outer, &arrangement.steps), copy.code(map))
+        let patch = loader.patch().map(|patch| patch.code(outer, &arrangement.steps));
+        let (name, arguments): (_, Vec<Code>) = match (loader, &operand.memory) {
+            (Loader::Halo(_, copy), _) => ("Halo", vec![copy.code(map)]),
+            (Loader::TmaTransposed(_, transpose), _) => ("TmaTransposed", transpose.code(self.problem(), map).into()),
+            (Loader::RegisterTransposed(_, transpose), _) => {
+                let work = self.transpose_work(side).into_iter();
+                ("RegisterTransposed", work.flat_map(|work| transpose.code(self.problem(), work)).collect())
             }
-            (Loader::TmaTransposed(patch, transpose), _) => {
-                cpp!("TmaTransposed", "T", outer, "Steps", patch.code(outer, &arrangement.steps); transpose.code(self.problem(), map))
-            }
-            (Loader::RegisterTransposed(patch, transpose), _) => {
-                let patch = patch.code(outer, &arrangement.steps);
-                cpp!("RegisterTransposed", "T", outer, "Steps", patch; self.transpose_work(side).into_iter().flat_map(|transpose_work| transpose.code(self.problem(), transpose_work)))
-            }
-            (Loader::Box(copy) | Loader::Window(copy), _) => {
-                cpp!("Tma", "T", outer, "Steps", operand.transposed, copy.code(map))
-            }
+            (Loader::Box(copy) | Loader::Window(copy), _) => ("Tma", vec![operand.transposed.into(), copy.code(map)]),
             (Loader::Gather(width), Some(memory)) => {
-                cpp!(
-                    "Gather",
-                    "T",
-                    outer,
-                    "Steps",
-                    operand.transposed,
-                    threads,
-                    *width,
-                    arrangement.used_depth(),
-                    memory.code()
-                )
+                let sizes = [threads, *width, arrangement.used_depth()].map(Code::from);
+                ("Gather", [operand.transposed.into()].into_iter().chain(sizes).chain([memory.code()]).collect())
             }
-            _ => cpp!("Computed", "T", outer, "Steps", threads, arrangement.product.scope(), operand.first),
-        }
-    }
-
-    /// The macros that spell out the module's one form of the wgmma instruction.
-    fn wgmma_instruction(&self) -> String {
-        let (arrangement, columns) = (self.sides.arrangement, self.columns.width());
-        let [rows_transposed, columns_transposed] = [0, 1].map(|side| u8::from(arrangement.operands[side].transposed));
-        let (shape, transposes) = match arrangement.product.dtype {
-            DType::F32 => ("k8.f32.tf32.tf32".into(), String::new()),
-            dtype => (format!("k16.f32.{dtype}.{dtype}"), format!(", {rows_transposed}, {columns_transposed}")),
+            _ => ("Computed", vec![threads.into(), arrangement.product.scope().into(), operand.first.into()]),
         };
-        format!(
-            "#define GK_WGMMA_COLUMNS {columns}\n#define GK_WGMMA_SHAPE \"m64n{columns}{shape}\"\n\
-             #define GK_WGMMA_TRANSPOSES \"{transposes}\"\n"
-        )
+        cpp!(name, "T", outer, steps; patch.into_iter().chain(arguments))
     }
+}
+
+/// The top of a kernel that multiplies so many columns at a time with wgmma.
+pub fn wgmma_defines(widths: &[i64]) -> String {
+    let operands = |columns: &i64| (0..6).map(|after| format!(", {}", columns / 2 + after)).collect::<String>();
+    let widths: BTreeSet<_> = widths.iter().map(|columns| format!(" F({columns}{})", operands(columns))).collect();
+    format!("#define GK_BRANCHLESS_DIVISION\n#define GK_WGMMA_WIDTHS(F){}\n", String::from_iter(widths))
+}
+
+/// A digit of a tile's number, as a `gk::Run`.
+pub fn digit(slot: Slot, count: Code) -> Code {
+    cpp!("Run", 1i64, count.clone(), cpp!("Coord", slot, count))
 }

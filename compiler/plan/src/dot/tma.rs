@@ -55,6 +55,8 @@ impl Copy {
     }
 
     pub fn of_box(mut memory: Strided, mut cuts: Vec<Cut>) -> Result<Self, Obstacle> {
+        // A tensor that is broadcast along a dimension is the same wherever a copy starts in it.
+        memory.dims.retain(|dim| dim.stride != 0 || dim.is_guarded());
         cuts.extend(merged(std::mem::take(&mut memory.dims)).into_iter().map(Cut::point));
         if cuts.len() < 2 {
             cuts.push(Cut::filler(&memory));

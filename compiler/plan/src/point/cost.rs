@@ -19,6 +19,9 @@ const LATENCY: f64 = 750.0;
 /// The fewest cycles between the starts of two blocks on a multiprocessor.
 const BLOCK_CYCLES: f64 = 280.0;
 
+/// The microseconds that the kernel which merges parts adds.
+pub const FINISH: f64 = 1.8;
+
 /// What a warp spends between two fetches.
 #[derive(Default)]
 struct Effort {
@@ -62,7 +65,8 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
         total.registers = total.registers.max(effort.registers * unroll.min(rounds));
     }
 
-    let registers = 20.0 + total.registers + lanes * shape.stages.len().max(1) as f64;
+    let registers =
+        20.0 + total.registers + lanes * (shape.stages.len() as i64).max(problem.totals_size().0).max(1) as f64;
     let spilling = (registers / 200.0).max(1.0).powi(2);
     let resident = (2048.0 / registers.clamp(32.0, 255.0)).floor();
     let blocks = cdiv(layout.blocks(), problem.target.multiprocessors.into()) as f64;
@@ -71,7 +75,7 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     let serial = (warps / resident).ceil() * (waits.max(0.5) * LATENCY + 2.0 * total.instructions);
     let issue = warps * total.instructions * spilling / ISSUE_RATE;
     let cycles = [issue, 0.85 * warps * total.passes, warps * total.l2, serial, blocks * BLOCK_CYCLES];
-    let parts = if layout.splits > 1 { (layout.splits * problem.points(0)) as f64 * 8.0 } else { 0.0 };
+    let parts = if layout.splits > 1 { (layout.splits * problem.points(0) * layout.value_bytes) as f64 } else { 0.0 };
     let memory = 0.9 * (shape.bytes + parts) / problem.target.bytes_per_microsecond();
     // The card is only partly busy while its first and last threads run.
     let ramp = 0.3 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
@@ -81,7 +85,7 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     let main = main * (1.0 + total.registers / 1280.0 + lanes / 1000.0);
 
     let repacks = Repack::cost(problem, shape.repacks.iter().filter(|_| layout.repacked).map(|(_, repack)| repack));
-    let finish = if layout.splits > 1 { 1.8 } else { 0.0 };
+    let finish = if layout.splits > 1 { FINISH } else { 0.0 };
     let block = layout.points.size() * layout.threads / layout.team;
     (LAUNCH + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
 }

@@ -27,6 +27,8 @@ pub struct Layout {
     /// The [`FILL`] that led to the splits.
     pub fill: i64,
     pub repacked: bool,
+    /// The bytes that a thread shares with its team for each of its points.
+    pub value_bytes: i64,
     /// Each stage, and last the rest of the body.
     pub phases: Vec<Phase>,
 }
@@ -92,10 +94,21 @@ impl Layout {
         let threads = (across * team).max(if is_light { 256 } else { 128 });
         let wanted = knobs[FILL] * i64::from(problem.target.multiprocessors);
         let splits = (wanted / points.count().saturating_mul(team)).min(steps / (2 * team)).max(1);
-        let layout = Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, phases };
+        let value_bytes = problem.totals_size().1.max(8);
+        let layout = Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, value_bytes, phases };
         let fits =
             layout.shared_bytes() <= 48 << 10 && (splits == 1 || product([splits, problem.points(0)]) < NARROW / 8);
         fits.then_some(layout)
+    }
+
+    /// The layout that merges the parts of a split reduction, and runs the rest of the body: a team for each point.
+    pub fn finishing(problem: &Problem<'_>, shape: &Shape, splits: i64, repacked: bool) -> Self {
+        let points = Tiling::untiled(shape.order.iter().map(|&slot| problem.axis(slot)));
+        let (team, across) = (power_of_two(splits / 4).min(32), power_of_two(points.count()).min(8));
+        let stage = Phase { steps: Tiling::default(), accesses: Vec::new() };
+        let phases = vec![stage, Phase::new(problem, shape, repacked, &points, Tiling::default(), None)];
+        let (threads, value_bytes) = ((team * across).max(128), problem.totals_size().1.max(8));
+        Self { points, team, across, threads, splits, fill: 0, repacked, value_bytes, phases }
     }
 
     /// Whether teams span warps.
@@ -104,7 +117,7 @@ impl Layout {
     }
 
     pub fn shared_bytes(&self) -> i64 {
-        if self.shares() { 8 * self.points.size() * self.threads } else { 0 }
+        if self.shares() { self.value_bytes * self.points.size() * self.threads } else { 0 }
     }
 
     pub fn blocks(&self) -> i64 {

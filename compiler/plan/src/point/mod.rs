@@ -9,9 +9,10 @@ mod source;
 
 use std::collections::HashSet;
 
-use super::Plan;
-use super::problem::Problem;
+use super::code::Code;
+use super::problem::{NARROW, Problem};
 use super::variety::varied;
+use super::{Kernel, Plan, product};
 use layout::Layout;
 use shape::Shape;
 
@@ -36,6 +37,40 @@ pub fn plan(problem: &Problem<'_>, limit: f64, familiar: &[String]) -> Vec<Plan>
     let layouts = search.found.into_iter().map(|found| (found.cost, found.layout)).collect();
     let layouts = varied(layouts, familiar, |layout| layout.label(problem), Layout::likeness);
     layouts.into_iter().map(|(cost, layout)| layout.plan(problem, &shape, cost)).collect()
+}
+
+/// The end of a sweep whose parts another schedule computes.
+pub struct Finish {
+    /// The `gk::Parts` to leave them in.
+    pub parts: Code,
+    /// Merges them, and runs the rest of the body.
+    pub kernel: Kernel,
+    pub scratch_bytes: i64,
+}
+
+impl Finish {
+    /// Whether a grid can have one, for so many parts.
+    pub fn applies(problem: &Problem<'_>, parts: i64) -> bool {
+        let is_alone =
+            (1..problem.scopes.len()).all(|scope| !problem.scopes[scope].at_top || problem.sweep == Some(scope));
+        is_alone && product([parts, problem.points(0)]) < NARROW / 64
+    }
+
+    /// The time that so many parts add, in microseconds.
+    pub fn cost(problem: &Problem<'_>, parts: i64) -> f64 {
+        let bytes = product([parts, problem.points(0), problem.totals_size().1]) as f64;
+        cost::FINISH + 3.0 * bytes / problem.target.bytes_per_microsecond()
+    }
+
+    /// The parts follow the first `start` bytes of the scratch memory.
+    pub fn new(problem: &Problem<'_>, parts: i64, start: i64) -> Self {
+        let shape = Shape::new(problem);
+        Self {
+            parts: source::parts(problem, &shape, start),
+            kernel: Layout::finishing(problem, &shape, parts, false).kernel(problem, &shape, "FINISH", start),
+            scratch_bytes: source::end_of_parts(problem, &shape, parts, start),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -12,6 +12,9 @@ use crate::work;
 /// A loop of at most this many points in all is unrolled.
 const UNROLLED: i64 = 32;
 
+/// The longest tile or step along one coordinate.
+const SHORT: i64 = 16;
+
 /// Reductions after so many are left to one thread. Each stage is another copy of the whole body.
 const MOST_STAGES: usize = 12;
 
@@ -80,7 +83,12 @@ impl Shape {
             .map(|(scope, work)| Stage { scope, order: memory_order(problem, scope, heaviest(Some(scope))), work })
             .collect();
         let distance = |order: &[Slot]| order.first().map_or(i64::MAX, |&slot| distance(lead, slot));
-        let runs_across = stages.iter().all(|stage| distance(&order) < distance(&stage.order));
+        // A step can take all of a short coordinate, as it does the channels of a group.
+        let is_short = |slot: &&Slot| problem.is_fixed(**slot) && problem.extent(**slot) <= SHORT;
+        let runs_across = stages.iter().all(|stage| {
+            let short = stage.order.first().filter(is_short).filter(|_| stage.order.len() > 1);
+            distance(&order) < distance(&stage.order[usize::from(short.is_some())..])
+        });
 
         // A tensor that several sites read comes from memory once.
         let mut bytes = vec![0.0f64; problem.bound.views.len()];
@@ -108,13 +116,13 @@ impl Shape {
                     // power of two or to their odd part, and would only lengthen the search.
                     _ => tile == extent || tile % 2 == 1 && extent % tile == 0,
                 };
-                (1..=16).filter(suits).collect()
+                (1..=SHORT).filter(suits).collect()
             }
             _ => vec![1],
         };
         let can_flatten = self.order.len() > 1 && self.order.iter().all(|&slot| !problem.steers(slot));
         let splits =
-            matches!(&self.stages[..], [only] if matches!(problem.scopes[only.scope].stmt, Some(Stmt::Reduce(..))));
+            matches!(&self.stages[..], [only] if !matches!(problem.scopes[only.scope].stmt, Some(Stmt::Grid(..))));
         let mut options = vec![
             when(can_flatten, &[1, 2, 4, 8, 16]),
             when(!self.stages.is_empty(), &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),
@@ -144,6 +152,7 @@ impl Shape {
             with(&[(TILES, 4), (TILES + 1, 4), (STEPS, 8), (REPACK, 1)]),
             with(&[(along, 8), (TEAM, 32)]),
             with(&[(along, 8), (TEAM, 32), (FILL, 1024)]),
+            with(&[(STEPS, 8), (TEAM, 8), (FILL, 1024)]),
         ]
     }
 
@@ -217,6 +226,11 @@ impl Walk<'_, '_> {
         };
         self.scope += 1;
         let (problem, scope) = (self.problem, self.scope);
+        if problem.sweep == Some(scope) {
+            let work = problem.totals_work() + self.statements(problem.sweep_body(), budget);
+            self.stages.push((scope, work));
+            return 0.0;
+        }
         let (points, own) = (problem.points(scope), own + f64::from(matches!(stmt, Stmt::Reduce(..))));
         if points <= budget && problem.scopes[scope].slots.iter().all(|&slot| problem.is_fixed(slot)) {
             self.unrolled.push(scope);

@@ -9,8 +9,7 @@ use crate::linear::Linear;
 use crate::problem::Problem;
 use crate::repack::Repack;
 use crate::source::Draft;
-use crate::tiling::Tiling;
-use crate::{Kernel, Plan, Schedule, power_of_two, round_up};
+use crate::{Kernel, Plan, Schedule, cdiv, round_up};
 
 impl Layout {
     pub fn plan(&self, problem: &Problem<'_>, shape: &Shape, cost: f64) -> Plan {
@@ -22,8 +21,10 @@ impl Layout {
             kernels.push(self.kernel(problem, shape, "WHOLE", copies));
         } else {
             kernels.push(self.kernel(problem, shape, "PART", copies));
-            kernels.push(self.finisher(problem, shape).kernel(problem, shape, "FINISH", copies));
-            scratch_bytes += round_up(self.splits * problem.points(0) * value_bytes(problem, &shape.stages[0]), 256);
+            kernels.push(
+                Self::finishing(problem, shape, self.splits, self.repacked).kernel(problem, shape, "FINISH", copies),
+            );
+            scratch_bytes = end_of_parts(problem, shape, self.splits, copies);
         }
         Plan {
             label: self.label(problem),
@@ -34,17 +35,8 @@ impl Layout {
         }
     }
 
-    /// The layout that adds the splits up: a team for each point.
-    fn finisher(&self, problem: &Problem<'_>, shape: &Shape) -> Self {
-        let points = Tiling::untiled(shape.order.iter().map(|&slot| problem.axis(slot)));
-        let (team, across) = (power_of_two(self.splits / 4).min(32), power_of_two(points.count()).min(8));
-        let stage = Phase { steps: Tiling::default(), accesses: Vec::new() };
-        let rest = Phase::new(problem, shape, self.repacked, &points, Tiling::default(), None);
-        Self { points, team, across, threads: (team * across).max(128), phases: vec![stage, rest], ..*self }
-    }
-
     /// `start` is where the splits' totals lie in the scratch memory, in bytes.
-    fn kernel(&self, problem: &Problem<'_>, shape: &Shape, role: &str, start: i64) -> Kernel {
+    pub fn kernel(&self, problem: &Problem<'_>, shape: &Shape, role: &str, start: i64) -> Kernel {
         let cache = |phase: &Phase| cpp!("Cache"; phase.accesses.iter().flat_map(|a| &a.footprint).map(|f| f.code()));
         let stage = |(stage, phase): (&Stage, &Phase)| {
             let (value, how) = match problem.scopes[stage.scope].stmt {
@@ -56,6 +48,7 @@ impl Layout {
                         Term::Min(_) => "Extreme<false>",
                     },
                 ),
+                Some(Stmt::For(..)) => ("Grid::Totals".into(), "Merge"),
                 _ => ("bool".into(), "void"),
             };
             cpp!("Stage", stage.scope, value, how, phase.steps.code(), cache(phase), phase.unroll())
@@ -70,16 +63,9 @@ impl Layout {
             .constant("TEAM", self.team)
             .constant("ACROSS", self.across)
             .constant("ROLE", format!("Role::{role}"));
-        if self.splits > 1 {
-            let mut part = Linear::constant(start / value_bytes(problem, &shape.stages[0]));
-            let mut stride = 1;
-            for &slot in &shape.order {
-                part.terms.push((slot, stride));
-                stride *= problem.extent(slot);
-            }
+        if role != "WHOLE" {
             plan.using("Splits", Code::size("count of splits", self.splits))
-                .using("Part", part.code("part"))
-                .using("PartStride", Code::size("part stride", stride));
+                .using("Parts", parts(problem, shape, start));
         } else {
             plan.using("Splits", Code::known(1));
         }
@@ -98,11 +84,28 @@ impl Layout {
     }
 }
 
-/// The size of a reduction's value.
-fn value_bytes(problem: &Problem<'_>, stage: &Stage) -> i64 {
-    let dtype = match problem.scopes[stage.scope].stmt {
-        Some(Stmt::Reduce(_, var, _)) => problem.dtype(&problem.bound.op.vars[var.0].ty),
-        _ => None,
+/// The `gk::Parts` of the only stage, which follow the first `start` bytes of the scratch memory.
+pub fn parts(problem: &Problem<'_>, shape: &Shape, start: i64) -> Code {
+    let (mut place, mut stride) = (Linear::constant(cdiv(start, value_bytes(problem, shape))), 1);
+    for &slot in &shape.order {
+        place.terms.push((slot, stride));
+        stride *= problem.extent(slot);
+    }
+    cpp!("Parts", place.code("part"), Code::size("part stride", stride))
+}
+
+/// The scratch memory up to the end of those parts.
+pub fn end_of_parts(problem: &Problem<'_>, shape: &Shape, splits: i64, start: i64) -> i64 {
+    let size = value_bytes(problem, shape);
+    round_up((cdiv(start, size) + splits * problem.points(0)) * size, 256)
+}
+
+/// The size of the only stage's value.
+fn value_bytes(problem: &Problem<'_>, shape: &Shape) -> i64 {
+    let Some(Stmt::Reduce(_, var, _)) = problem.scopes[shape.stages[0].scope].stmt else {
+        return problem.totals_size().1;
     };
-    dtype.map_or(if problem.narrow { 4 } else { 8 }, |dtype| dtype.size() as i64)
+    problem
+        .dtype(&problem.bound.op.vars[var.0].ty)
+        .map_or(if problem.narrow { 4 } else { 8 }, |dtype| dtype.size() as i64)
 }

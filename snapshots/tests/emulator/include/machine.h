@@ -63,11 +63,11 @@ void wait_for_stores(u32 pending);
 struct Form {
   Operand type;
   int columns;
-  bool transpose_a, transpose_b;
-  const char* spelling;  // What the module's macros would put in the instruction.
+  bool transpose_a, transpose_b, adds;
 };
 void wgmma_begin();
-void wgmma(const Form& form, float* total, u64 a, u64 b);
+// The left operand is the descriptor `a`, unless a thread gives its four `words`. Those are read when the multiply ends.
+void wgmma(const Form& form, float* total, u64 a, const u32* words, u64 b);
 void wgmma_commit();
 void wgmma_wait(u32 pending);
 

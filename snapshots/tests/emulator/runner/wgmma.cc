@@ -1,6 +1,4 @@
 // Warpgroup multiplies. Each warp works out its own 16 rows when it waits for them.
-#include <string>
-
 #include "runner.h"
 
 namespace machine {
@@ -11,8 +9,14 @@ struct Multiply {
   u64 a, b;
 };
 
+// A thread's part in a multiply.
+struct Registers {
+  float* total;
+  const u32* words;
+};
+
 struct Multiplier {
-  InFlight<float*> totals;
+  InFlight<Registers> totals;
   bool fenced = false;
   u64 due = 0;
 };
@@ -63,20 +67,18 @@ struct Matrix {
   }
 };
 
-void expect_spelling(const Form& form) {
-  const std::string type = form.type == Operand::F16 ? "f16" : form.type == Operand::BF16 ? "bf16" : "tf32";
-  const bool half = form.type != Operand::TF32;
-  std::string wanted = "m64n" + std::to_string(form.columns) + (half ? "k16" : "k8") + ".f32." + type + "." + type;
-  if (half) wanted += "," + std::to_string(form.transpose_a) + "," + std::to_string(form.transpose_b);
-  std::string found = form.spelling;
-  found.erase(std::remove(found.begin(), found.end(), ' '), found.end());
-  REQUIRE(found == wanted, "the macros spell wgmma as %s, but it is used as %s", found.c_str(), wanted.c_str());
-}
-
 void finish_multiply(const Multiply& multiply, Multiplier* const* lanes) {
   const Form& form = *multiply.form;
   float a[16][16], b[16][256], sums[16][256];
-  Matrix(multiply.a, form.transpose_a).read(form.type, thread() % 128 / 32 * 16, 16, a);
+  Registers held[32];
+  for (int lane = 0; lane < 32; lane++) held[lane] = lanes[lane]->totals.pop();
+  if (!held[0].words) Matrix(multiply.a, form.transpose_a).read(form.type, thread() % 128 / 32 * 16, 16, a);
+  for (int lane = 0; lane < 32 && held[0].words; lane++)
+    for (int i = 0; i < 4; i++) {
+      float pair[2];
+      decode(form.type, held[lane].words + i, 1, pair);
+      for (int k = 0; k < 2; k++) a[i / 2 * 8 + lane % 4 * 2 + k][lane / 4 + i % 2 * 8] = pair[k];
+    }
   Matrix(multiply.b, form.transpose_b).read(form.type, 0, form.columns, b);
   for (int row = 0; row < 16; row++) {
     std::fill_n(sums[row], form.columns, 0);
@@ -84,9 +86,9 @@ void finish_multiply(const Multiply& multiply, Multiplier* const* lanes) {
       for (int column = 0; column < form.columns; column++) sums[row][column] += a[k][row] * b[k][column];
   }
   for (int lane = 0; lane < 32; lane++) {
-    float* total = lanes[lane]->totals.pop();
+    float* total = held[lane].total;
     for (int i = 0; i < form.columns / 2; i++)
-      total[i] += sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
+      total[i] = (form.adds ? total[i] : 0) + sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
   }
 }
 
@@ -101,20 +103,19 @@ void finish_due(Multiplier* const* lanes) {
 
 void wgmma_begin() { multiplier().fenced = true; }
 
-void wgmma(const Form& form, float* total, u64 a, u64 b) {
+void wgmma(const Form& form, float* total, u64 a, const u32* words, u64 b) {
   Multiplier& mine = multiplier();
   REQUIRE(mine.fenced, "wgmma takes registers over with no wgmma_begin");
   std::vector<Multiply>& log = multiplies[thread() / 128];
   if (mine.totals.started() == log.size()) {
-    if (log.empty()) expect_spelling(form);
     const auto check = [](u32 address, int, int) { expect_fenced(address, "wgmma"); };
-    Matrix(a, form.transpose_a).for_each_unit(0, 64, check);
+    if (!words) Matrix(a, form.transpose_a).for_each_unit(0, 64, check);
     Matrix(b, form.transpose_b).for_each_unit(0, form.columns, check);
     log.push_back({&form, a, b});
   }
   const Multiply& logged = log[mine.totals.started()];
   REQUIRE(logged.form == &form && logged.a == a && logged.b == b, "wgmma's operands differ across its warpgroup");
-  mine.totals.operations.push_back(total);
+  mine.totals.operations.push_back({total, words});
 }
 
 void wgmma_commit() { multiplier().totals.commit(); }

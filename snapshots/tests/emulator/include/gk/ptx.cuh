@@ -57,6 +57,11 @@ GK_FN u32 round_pair(f32 low, f32 high) {
 }
 
 GK_FN f32 reciprocal(f32 a) { return 1 / a; }
+GK_FN f32 exp2(f32 a) { return __builtin_exp2f(a); }
+template <class V>
+GK_FN V add_rounded(V a, V b) {
+  return a + b;
+}
 GK_FN f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 GK_FN f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 

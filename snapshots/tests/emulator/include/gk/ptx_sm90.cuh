@@ -56,14 +56,21 @@ GK_FN void wgmma_wait() {
 }
 
 GK_FN void pin(f32&) {}
+GK_FN void pin(u32&) {}
 
-template <class T, int COLUMNS, bool TRANSPOSE_A, bool TRANSPOSE_B>
-GK_FN void wgmma(f32 (&total)[COLUMNS / 2], u64 a, u64 b) {
-  static_assert(COLUMNS == GK_WGMMA_COLUMNS && COLUMNS % 16 == 0 && COLUMNS <= 256);
+template <class T, bool TRANSPOSE_A, bool TRANSPOSE_B, bool ADDS = true, int COUNT>
+GK_FN void wgmma(f32 (&total)[COUNT], u64 a, u64 b) {
+  static_assert(COUNT % 8 == 0 && COUNT <= 128);
   static_assert(is_half<T> || (same<T, f32> && !TRANSPOSE_A && !TRANSPOSE_B));
-  static constexpr machine::Form form{operand<T>, COLUMNS, TRANSPOSE_A, TRANSPOSE_B,
-                                      GK_WGMMA_SHAPE GK_WGMMA_TRANSPOSES};
-  machine::wgmma(form, total, a, b);
+  static constexpr machine::Form form{operand<T>, 2 * COUNT, TRANSPOSE_A, TRANSPOSE_B, ADDS};
+  machine::wgmma(form, total, a, nullptr, b);
+}
+
+template <class T, bool TRANSPOSE_B, int COUNT>
+GK_FN void wgmma(f32 (&total)[COUNT], const u32 (&a)[4], u64 b) {
+  static_assert(COUNT % 8 == 0 && COUNT <= 128 && is_half<T>);
+  static constexpr machine::Form form{operand<T>, 2 * COUNT, false, TRANSPOSE_B, true};
+  machine::wgmma(form, total, 0, a, b);
 }
 
 }  // namespace gk::ptx

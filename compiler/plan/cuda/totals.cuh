@@ -1,0 +1,205 @@
+// The totals of a sweep: several reductions that are computed in one pass, in any order, and in parts that are then
+// merged.
+#pragma once
+#include "gk/constants.cuh"
+
+namespace gk {
+
+// As `gk_ir::Combine` defines them.
+enum class How { SUM, MAX, MIN, PEAK, WEIGHTED, COUNT, MEAN, SQUARES };
+
+// What one turn of a sweep gives.
+template <class V, int COUNT>
+struct Terms {
+  Factors<V> at[COUNT];
+  V rate = 1;
+  // Whether the turn is within its range, and that range.
+  bool counts = true;
+  Index first = 0, end = Index(~UIndex(0) >> 1);
+
+  GK_FN Terms& at_rate(V value) {
+    rate = value;
+    return *this;
+  }
+  GK_FN Terms& within(Index coordinate, Index from, Index to) {
+    counts = coordinate >= from && coordinate < to, first = from, end = to;
+    return *this;
+  }
+};
+
+// exp(rate * (key - peak)), for a peak that is fixed and keys that vary.
+template <class V>
+struct Weights {
+  static constexpr f32 LOG2_E = 1.44269504f;
+  V peak, rate;
+
+  GK_FN V of(V key) const {
+    if constexpr (same<V, f32>)
+      return ptx::exp2((key - peak) * (rate * LOG2_E));
+    else
+      return exp((key - peak) * rate);
+  }
+};
+
+// The same in one instruction less. Its error is that of a change in the key's last place, which suits a key that is a
+// sum.
+struct FusedWeights {
+  f32 slope, offset;
+
+  GK_FN FusedWeights(f32 peak, f32 rate) : slope(rate * Weights<f32>::LOG2_E) {
+    // The offset's rounding must not overflow a weight, so a huge peak gets a slope whose products are exact.
+    if (!(abs(peak * slope) < 0x1p23f)) slope = bit_cast<f32>(bit_cast<u32>(slope) & 0xff800000);
+    offset = -peak * slope;
+  }
+  GK_FN f32 of(f32 key) const { return ptx::exp2(::fmaf(key, slope, offset)); }
+};
+
+template <class V, How... HOWS>
+struct Totals {
+  using Value = V;
+  static constexpr int COUNT = sizeof...(HOWS);
+  static constexpr bool HAS_PEAK = ((HOWS == How::PEAK) || ...);
+  using Turn = Terms<V, COUNT>;
+
+  // With a peak, the rate comes last.
+  V at[COUNT + HAS_PEAK];
+
+  template <class... Items>
+  static GK_FN Turn terms(Items... items) {
+    return {{as_factors(items)...}};
+  }
+
+  static GK_FN Totals empty() {
+    return {{V(HOWS == How::MAX || HOWS == How::PEAK ? -infinity() : HOWS == How::MIN ? infinity() : 0)...}};
+  }
+
+  // The greatest of the peak and the keys of some turns.
+  template <int TURNS>
+  GK_FN V highest(const Turn (&turns)[TURNS]) const {
+    V peak = at[0];
+#pragma unroll
+    for (int i = 0; i < TURNS; i++) peak = max(peak, turns[i].counts ? turns[i].at[0].left : V(-infinity()));
+    return peak;
+  }
+
+  // Moves the peak up, and gives what the weighted totals were multiplied by.
+  GK_FN V raise(V peak, V rate) {
+    if constexpr (!HAS_PEAK) return 1;
+    const V decay = at[0] == V(-infinity()) ? 1 : Weights<V>{peak, rate}.of(at[0]);
+    int k = 0;
+    ((at[k++] *= HOWS == How::WEIGHTED ? decay : 1), ...);
+    at[0] = peak, at[COUNT - 1 + HAS_PEAK] = rate;
+    return decay;
+  }
+
+  // While no key is finite, every weight is zero.
+  template <class W = Weights<V>>
+  GK_FN W weights(V rate) const {
+    return {at[0] == V(-infinity()) ? 0 : at[0], rate};
+  }
+
+  // The first factor of the total K, with its weight.
+  template <int K, class W>
+  static GK_FN V weighted(const Turn& turn, const W& weights) {
+    return !turn.counts ? 0 : turn.at[K].left * (how(K) == How::WEIGHTED ? weights.of(turn.at[0].left) : 1);
+  }
+
+  // The turn's key must not be above the peak.
+  template <class W, int K = 0>
+  GK_FN void add(const Turn& turn, const W& weights) {
+    if constexpr (K < COUNT) {
+      const V term = turn.at[K].left;
+      if constexpr (how(K) == How::SUM || how(K) == How::WEIGHTED) {
+        if (turn.counts) at[K] += weighted<K>(turn, weights) * turn.at[K].right;
+      } else if constexpr (how(K) == How::MAX || how(K) == How::MIN) {
+        if (turn.counts) at[K] = Extreme<how(K) == How::MAX>::combine(at[K], term);
+      } else if constexpr (how(K) == How::COUNT) {
+        // Welford's update.
+        const V count = at[K] + 1, distance = term - at[K + 1], mean = at[K + 1] + distance * reciprocal(count);
+        if (turn.counts) at[K] = count, at[K + 1] = mean, at[K + 2] += distance * (term - mean);
+      }
+      add<W, K + 1>(turn, weights);
+    }
+  }
+
+  // Adds several turns, with one rescaling.
+  template <int TURNS>
+  GK_FN void add(const Turn (&turns)[TURNS]) {
+    raise(highest(turns), turns[0].rate);
+#pragma unroll
+    for (int i = 0; i < TURNS; i++) add(turns[i], weights(turns[0].rate));
+  }
+
+  // Gives the same bits whichever part comes first, so that threads which exchange their parts agree.
+  static GK_FN Totals merged(Totals a, Totals b) {
+    if constexpr (HAS_PEAK) {
+      const V peak = max(a.at[0], b.at[0]), rate = a.at[0] > b.at[0] ? a.at[COUNT] : b.at[COUNT];
+      a.raise(peak, rate), b.raise(peak, rate);
+    }
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) {
+      if (how(k) == How::SUM || how(k) == How::WEIGHTED) a.at[k] = ptx::add_rounded(a.at[k], b.at[k]);
+      if (how(k) == How::MAX) a.at[k] = max(a.at[k], b.at[k]);
+      if (how(k) == How::MIN) a.at[k] = min(a.at[k], b.at[k]);
+      if (how(k) == How::COUNT) merge_moments(a.at + k, b.at + k);
+    }
+    return a;
+  }
+
+  static constexpr GK_FN How how(int k) {
+    constexpr How all[] = {HOWS...};
+    return all[k];
+  }
+
+ private:
+  static GK_FN Factors<V> as_factors(V term) { return {term, 1}; }
+  static GK_FN Factors<V> as_factors(Factors<V> term) { return term; }
+
+  static GK_FN V reciprocal(V count) {
+    if constexpr (same<V, f32>) return ptx::reciprocal(count);
+    return 1 / count;
+  }
+
+  // Chan's update. The larger part leads, so that an empty one changes nothing.
+  static GK_FN void merge_moments(V* a, const V* b) {
+    const bool leads = a[0] > b[0] || (a[0] == b[0] && a[1] > b[1]);
+    const V many = leads ? a[0] : b[0], few = leads ? b[0] : a[0], mean = leads ? a[1] : b[1];
+    const V distance = few > 0 ? (leads ? b[1] : a[1]) - mean : 0, share = few * reciprocal(max(many + few, V(1)));
+    a[0] = many + few, a[1] = mean + distance * share, a[2] = a[2] + b[2] + distance * share * many * distance;
+  }
+};
+
+// How the totals of a sweep combine, in the manner of `Sum`.
+struct Merge {
+  template <class T>
+  static GK_FN T identity() {
+    return T::empty();
+  }
+  template <class T>
+  static GK_FN T combine(const T& a, const T& b) {
+    return T::merged(a, b);
+  }
+};
+
+// The value that the lane `lanes` away in a butterfly has.
+template <class V>
+GK_FN V exchanged(const V& mine, int lanes) {
+  u32 words[(sizeof(V) + 3) / 4] = {};
+  memcpy(words, &mine, sizeof mine);
+#pragma unroll
+  for (int i = 0; i < int(sizeof words / 4); i++) words[i] = ptx::shuffle_xor(words[i], lanes);
+  V theirs;
+  memcpy(&theirs, words, sizeof theirs);
+  return theirs;
+}
+
+// Where the blocks that share a reduction leave their parts in scratch memory: at `Place`, and `Stride` apart.
+template <class Place, class Stride>
+struct Parts {
+  template <class V>
+  static GK_FN V& at(const Point& p, Index part) {
+    return p.buffer<V>(SCRATCH)[Place::get(p) + part * Stride::get(p)];
+  }
+};
+
+}  // namespace gk

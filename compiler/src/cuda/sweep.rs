@@ -1,0 +1,34 @@
+//! Emits a sweep. Its body gives one turn's terms, and the device library's `totals.cuh` adds them up.
+
+use gk_ir::{Coord, Location, Stmt, Sweep, Total};
+
+use super::Emitter;
+
+impl Emitter<'_> {
+    pub(super) fn declare_totals(&mut self, sweep: &Sweep) {
+        let how = |total: &Total| format!(", gk::How::{}", format!("{:?}", total.how).to_uppercase());
+        let ty = self.type_of(&self.op.vars[sweep.totals[0].var.0].ty);
+        self.line(&format!("using Totals = gk::Totals<{ty}{}>;", sweep.totals.iter().map(how).collect::<String>()));
+    }
+
+    pub(super) fn sweep(&mut self, sweep: &Sweep, at: Location, coords: &[Coord], body: &[Stmt]) {
+        let call = format!("auto swept = gk::sweep<{}, Totals>", self.scopes + 1);
+        self.scope(&call, at, coords, sweep.terms(body), |emitter| emitter.return_terms(sweep, &coords[0]));
+        for (position, total) in sweep.totals.iter().enumerate() {
+            self.line(&format!("{} = swept.at[{position}];", self.names.var(total.var)));
+        }
+    }
+
+    fn return_terms(&mut self, sweep: &Sweep, coord: &Coord) {
+        let term = |total: &Total| match &total.factors[..] {
+            [left, right] => format!("gk::factors({}, {})", self.expr(left), self.expr(right)),
+            factors => self.expr(&factors[0]),
+        };
+        let mut text = format!("Totals::terms({})", sweep.totals.iter().map(term).collect::<Vec<_>>().join(", "));
+        text.extend(sweep.rate.as_ref().map(|rate| format!(".at_rate({})", self.expr(rate))));
+        if let Some([first, end]) = &sweep.range {
+            text += &format!(".within({}, {}, {})", self.names.var(coord.var), self.expr(first), self.expr(end));
+        }
+        self.line(&format!("return {text};"));
+    }
+}
