@@ -1,3 +1,14 @@
-//! Convolutions, pooling and other ops with PyTorch's semantics, written in gk.
+//! Convolutions, pooling, attention, norms and other ops with PyTorch's semantics, written in gk.
 
-gk::ops!("conv1d.gk", "conv2d.gk", "conv_transpose1d.gk", "flip.gk", "max_pool2d.gk", "mv.gk", "outer.gk");
+gk::ops!(
+    "attention.gk",
+    "conv1d.gk",
+    "conv2d.gk",
+    "conv_transpose1d.gk",
+    "flip.gk",
+    "max_pool2d.gk",
+    "mv.gk",
+    "norm.gk",
+    "outer.gk",
+    "softmax.gk",
+);

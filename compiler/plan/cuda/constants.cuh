@@ -117,7 +117,9 @@ struct Run {
 // Cuts coordinates into tiles. Both the tiles and the elements of one are numbered with the first run fastest.
 template <class... Runs>
 struct Tiling {
-  using First = Nth<0, List<Runs..., void>>;
+  template <int I>
+  using At = Nth<I, List<Runs..., void>>;
+  using First = At<0>;
   static constexpr int RUNS = sizeof...(Runs), SIZE = (1 * ... * Runs::tile);
 
   // A tile, by its number in each run.

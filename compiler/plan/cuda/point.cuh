@@ -131,7 +131,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
       for (int i = 0; i < Steps::SIZE; i++) {
         const bool real = visit_step(i, [&](int lane, const auto& turn) GK_INLINED { turns[lane][i] = turn; });
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane++) turns[lane][i].counts &= real;
+        for (int lane = 0; lane < LANES; lane++) turns[lane][i] = S::Value::masked(turns[lane][i], real);
       }
 #pragma unroll
       for (int lane = 0; lane < LANES; lane++) totals_of<S::scope>(results)[lane].add(turns[lane]);

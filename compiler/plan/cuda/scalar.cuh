@@ -51,7 +51,13 @@ GK_FN To convert(From value) {
 
 template <class To, class From>
 GK_FN Acc<To> as(From value) {
-  return widen(convert<To>(value));
+  // The card rounds a pair several times as fast as a single value.
+  if constexpr (same<To, bf16>)
+    return bit_cast<f32>(ptx::round_pair<bf16>(0, before_rounding(value)));
+  else if constexpr (same<To, f16>)
+    return widen(f16{u16(ptx::round_pair<f16>(before_rounding(value), 0))});
+  else
+    return convert<To>(value);
 }
 
 // A float that has no literal, from the bits of an f64.

@@ -31,6 +31,7 @@ struct Zero {};
 // How a schedule takes over parts of a body. This base takes none, so everything runs as written.
 struct AsWritten {
   static constexpr bool PROBES = false;    // Only note subscripts: touch no memory, and pass every mask.
+  static constexpr bool ONLY_CACHED = false;  // Give zero for a load that has no footprint.
   static constexpr bool UNMASKED = false;  // Pass every mask.
   template <int SCOPE>
   static constexpr bool takes = false;
@@ -192,7 +193,7 @@ GK_FN auto read(At& at, Tensor<VIEW>, Fallback fallback, const I& index) {
   using Layout = typename Tensor<VIEW>::Layout;
   using T = typename Layout::Element;
   if constexpr (At::Hook::PROBES) at.hook.template note<SITE>(index);
-  if constexpr (At::Hook::PROBES || !Layout::PRESENT) {
+  if constexpr (At::Hook::PROBES || !Layout::PRESENT || (At::Hook::ONLY_CACHED && !At::Cache::template has<SITE>)) {
     return Acc<T>();
   } else {
     const bool inside = Layout::template contains<CHECKED ? u64(Launch::CHECKS[SITE]) : 0>(at.point, index);

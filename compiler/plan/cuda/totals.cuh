@@ -73,12 +73,26 @@ struct Totals {
     return {{V(HOWS == How::MAX || HOWS == How::PEAK ? -infinity() : HOWS == How::MIN ? infinity() : 0)...}};
   }
 
+  // A turn that does not count, or is not `real`, gets terms that change nothing. A factor of 1 stays, since it is mostly a
+  // constant that costs no instruction.
+  static GK_FN Turn masked(Turn turn, bool real) {
+    turn.counts &= real;
+    const Totals none = empty();
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) {
+      auto& [left, right] = turn.at[k];
+      if (!turn.counts && !(how(k) == How::WEIGHTED && left == 1)) left = none.at[k];
+      if (!turn.counts && right != 1) right = 0;
+    }
+    return turn;
+  }
+
   // The greatest of the peak and the keys of some turns.
   template <int TURNS>
   GK_FN V highest(const Turn (&turns)[TURNS]) const {
     V peak = at[0];
 #pragma unroll
-    for (int i = 0; i < TURNS; i++) peak = max(peak, turns[i].counts ? turns[i].at[0].left : V(-infinity()));
+    for (int i = 0; i < TURNS; i++) peak = max(peak, turns[i].at[0].left);
     return peak;
   }
 
@@ -101,18 +115,20 @@ struct Totals {
   // The first factor of the total K, with its weight.
   template <int K, class W>
   static GK_FN V weighted(const Turn& turn, const W& weights) {
-    return !turn.counts ? 0 : turn.at[K].left * (how(K) == How::WEIGHTED ? weights.of(turn.at[0].left) : 1);
+    if constexpr (how(K) != How::WEIGHTED) return turn.at[K].left;
+    const V weight = weights.of(turn.at[0].left);
+    return turn.at[K].left * (turn.counts || turn.rate > 0 ? weight : 0);
   }
 
-  // The turn's key must not be above the peak.
+  // The turn must be masked, and its key not above the peak.
   template <class W, int K = 0>
   GK_FN void add(const Turn& turn, const W& weights) {
     if constexpr (K < COUNT) {
       const V term = turn.at[K].left;
       if constexpr (how(K) == How::SUM || how(K) == How::WEIGHTED) {
-        if (turn.counts) at[K] += weighted<K>(turn, weights) * turn.at[K].right;
+        at[K] += weighted<K>(turn, weights) * turn.at[K].right;
       } else if constexpr (how(K) == How::MAX || how(K) == How::MIN) {
-        if (turn.counts) at[K] = Extreme<how(K) == How::MAX>::combine(at[K], term);
+        at[K] = Extreme<how(K) == How::MAX>::combine(at[K], term);
       } else if constexpr (how(K) == How::COUNT) {
         // Welford's update.
         const V count = at[K] + 1, distance = term - at[K + 1], mean = at[K + 1] + distance * reciprocal(count);

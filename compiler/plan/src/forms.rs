@@ -20,6 +20,12 @@ const MINOR_PLANS: (usize, f64) = (4, 0.04);
 /// What separates the labels of a form's grids.
 const THEN: &str = " | ";
 
+/// The spec's own grids, where a launch stands for two: the bytes of scratch memory between them, and what each is given.
+pub fn grids_apart(bound: &Bound<'_>) -> Option<(i64, Vec<(Binding, Wiring)>)> {
+    let form = bound.op.forms_of(bound.binding.grid).find(|form| form.name == Form::APART)?;
+    Expansion::new(bound, form, 0).ok().map(|expansion| (expansion.bytes, expansion.launches))
+}
+
 /// A form at the sizes of one launch.
 pub struct Expansion<'e> {
     form: &'e Form,

@@ -26,6 +26,7 @@ mod tiling;
 mod variety;
 mod work;
 
+pub use forms::grids_apart;
 pub use kernel::{Address, Buffer, Fragment, Kernel, MapKind, Plan, Size, TensorMap, Wiring};
 pub use library::HEADERS;
 pub use obstacle::Obstacle;
@@ -71,6 +72,10 @@ const LAUNCH: f64 = 4.0;
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;
 
+/// The cost model is least sure between forms. So the first plan of one that is within this factor of the best comes soon
+/// after that, where quick tuning will time it.
+const CLOSE: f64 = 1.6;
+
 impl Planner<'_> {
     /// Lists the ways to run a grid, as it is written and in each of its forms.
     pub fn candidates(&self, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
@@ -90,6 +95,7 @@ impl Planner<'_> {
         ways.sort_by(|a, b| a.best().total_cmp(&b.best()));
         let mut found = ways.remove(0);
         found.ruled_out.extend(ruled_out);
+        let mut rivals = Vec::new();
         for way in ways {
             let name = way.form.as_ref().map_or("the grid as written".into(), |form| format!("the form `{form}`"));
             // A tensor is filled, or not, before any plan is chosen.
@@ -99,9 +105,14 @@ impl Planner<'_> {
             }
             let unfit = way.ruled_out.first().filter(|_| way.plans.is_empty()).map(|(_, why)| why.clone());
             found.ruled_out.push((name, unfit.unwrap_or(Obstacle::Slower(way.best().round() as i64))));
+            let is_close = |plan: &&Plan| plan.cost == way.best() && plan.cost < found.best() * CLOSE;
+            rivals.extend(way.plans.iter().find(is_close).map(|plan| plan.label.clone()));
             found.plans.extend(way.plans);
         }
         self.keep_promising(&mut found.plans);
+        if let Some(rest) = found.plans.get_mut(3..) {
+            rest.sort_by_key(|plan| !rivals.iter().take(4).any(|label| *label == plan.label));
+        }
         found
     }
 

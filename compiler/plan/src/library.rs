@@ -25,6 +25,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "dot/staged",
     "dot/tile",
     "dot/tma",
+    "dot/transformed",
     "dot/wgmma",
     "dot/interleaved",
     "footprint",

@@ -246,7 +246,7 @@ impl<'a> Problem<'a> {
     }
 
     /// Whether an expression follows from coordinates and captures alone.
-    fn reads_nothing(&self, expr: &Expr) -> bool {
+    pub fn reads_nothing(&self, expr: &Expr) -> bool {
         fn check(problem: &Problem<'_>, expr: &Expr, seen: &mut Vec<VarId>) -> bool {
             match expr.kind {
                 ExprKind::Load(..) => false,

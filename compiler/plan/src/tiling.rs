@@ -112,6 +112,11 @@ impl Tiling {
         product(self.0.iter().map(|run| run.tile))
     }
 
+    /// How many of a tile's points differ in some coordinates.
+    pub fn points_along(&self, slots: &[Slot]) -> i64 {
+        product(self.0.iter().filter(|run| slots.iter().any(|&slot| run.has(slot))).map(|run| run.tile))
+    }
+
     /// The number of tiles.
     pub fn count(&self) -> i64 {
         product(self.0.iter().map(Run::count))

@@ -10,6 +10,8 @@ const TURN: f64 = 8.0;
 /// Roughly the instructions of an expression. Index arithmetic mostly folds into constants.
 pub fn of(expr: &Expr) -> f64 {
     let own = match &expr.kind {
+        // It has to saturate.
+        ExprKind::Cast(a) if expr.ty == Type::Index && a.ty != Type::Index => 8.0,
         _ if expr.ty == Type::Index => 0.0,
         ExprKind::Binary(_, a, _) if a.ty == Type::Index => 0.25,
         ExprKind::Binary(Binary::And | Binary::Or, ..) => 0.25,

@@ -13,10 +13,11 @@ use super::slice::Site;
 const MOST_SHARING: usize = 4;
 
 impl Rewriter<'_> {
-    /// The last `dot` that every point runs and needs, and those that can share its tile.
-    pub fn main_dots(&mut self, draft: &Draft) -> Vec<VarId> {
+    /// The last `dot` that every point runs and needs, and those that can share its tile, of all but the `taken`.
+    pub fn main_dots(&mut self, draft: &Draft, taken: &[VarId]) -> Vec<VarId> {
         let products = draft.body.iter().filter(|stmt| self.is_product(stmt)).filter_map(Stmt::declared);
-        let mut dots: Vec<_> = products.filter(|&dot| self.unused_coords(draft, dot).is_empty()).collect();
+        let mut dots: Vec<_> =
+            products.filter(|dot| !taken.contains(dot) && self.unused_coords(draft, *dot).is_empty()).collect();
         let Some(last) = dots.pop() else { return dots };
         dots.retain(|&dot| self.share_a_factor(draft, dot, last));
         dots.truncate(MOST_SHARING - 1);
@@ -51,13 +52,44 @@ impl Rewriter<'_> {
             [Some(a), Some(b)] if a == b => a.clone(),
             _ => super::materialize::holder(&ty),
         };
-        let [left, right] = [left, right].map(|factor| self.as_load(&site, factor, &elem, &summed));
+        let is_plain = [left, right].map(|factor| self.plain(&site, factor).is_some());
+        let [left, right] = [(left, is_plain[1]), (right, is_plain[0])].map(|(factor, is_other_plain)| {
+            if self.recipe.inline
+                && is_other_plain
+                && stored[0] == stored[1]
+                && self.transforms_a_load(&site, factor, &elem)
+            {
+                self.rewrites.insert(Rewrite::Inline);
+                return factor.clone();
+            }
+            self.as_load(&site, factor, &elem, &summed)
+        });
         draft.change(dot, |stmt| {
             if let Stmt::Reduce(_, _, reduction) = stmt {
                 reduction.term = Term::Dot(left.clone(), right.clone());
             }
         });
         self.prune(draft);
+    }
+
+    /// Whether a factor is arithmetic on one load that uses all its coordinates, and that the fast loaders could take.
+    fn transforms_a_load(&self, site: &Site, factor: &Expr, elem: &Elem) -> bool {
+        let (needed, used) = self.slice(&site.before, factor);
+        let coords: BTreeSet<_> = used.into_iter().filter(|&id| site.blocked(id).is_some()).collect();
+        let lets: Vec<_> = needed.into_iter().filter(|stmt| matches!(stmt, Stmt::Let(..))).collect();
+        let mut loads = BTreeSet::new();
+        let mut note = |expr: &Expr| match expr.kind {
+            ExprKind::Load(id, _) if self.variables(expr).is_superset(&coords) => _ = loads.insert(id),
+            _ => {}
+        };
+        self.walk_body(&lets, &mut note);
+        self.walk(factor, &mut note);
+        let is_fast = |id: &gk_ir::AccessId| {
+            let place = self.place(*id);
+            self.op.tensors[place.view.tensor.0].elem == *elem
+                && place.subscripts.iter().all(|e| self.is_affine(site, e))
+        };
+        self.plain(site, factor).is_none() && loads.len() == 1 && loads.iter().all(is_fast)
     }
 
     /// A factor as a plain load of type `elem`, if it can be one.

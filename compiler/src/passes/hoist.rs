@@ -19,6 +19,7 @@ impl Rewriter<'_> {
             self.rewrites.extend([Rewrite::Plain, Rewrite::Shared]);
             return;
         }
+        while self.hoist_together(draft, kept).is_some() {}
         for result in draft.reductions().into_iter().filter(|result| !kept.contains(result)) {
             if !self.unused_coords(draft, result).is_empty() {
                 self.hoist_finished(draft, result);
@@ -38,6 +39,24 @@ impl Rewriter<'_> {
                 self.prune(draft);
             }
         }
+    }
+
+    /// Gives `dot`s that can share a tile one grid.
+    fn hoist_together(&mut self, draft: &mut Draft, kept: &[VarId]) -> Option<()> {
+        let dots = self.main_dots(draft, kept);
+        let (mut body, coords) = (self.needed(&draft.body, &mut dots.iter().copied().collect(), false), draft.coords());
+        let is_plain = body.iter().all(|stmt| stmt.declared().is_some_and(|id| !self.is_mutable(id)));
+        if dots.len() < 2 || !is_plain || !self.can_spill(dots.len(), &coords) {
+            return None;
+        }
+        for dot in dots {
+            let (store, load) = self.spill(draft.at, dot, &coords);
+            body.push(store);
+            draft.change(dot, |stmt| *stmt = Stmt::Let(stmt.location(), dot, load.clone()));
+        }
+        self.split(Draft { body, sweep: None, ..draft.clone() });
+        self.prune(draft);
+        Some(())
     }
 
     /// Hoists a reduction together with the arithmetic that finishes it, such as the root of a norm, if it has any.

@@ -1,6 +1,6 @@
 //! Computes a value in a grid of its own, into scratch memory, once for each point of the coordinates that it uses.
 
-use gk_ir::{Coord, DType, Dim, Elem, Expr, ExprKind, Role, Step, Stmt, Tensor, TensorId, Type, VarId, View};
+use gk_ir::{Coord, DType, Dim, Elem, Expr, ExprKind, Location, Role, Step, Stmt, Tensor, TensorId, Type, VarId, View};
 
 use super::Rewrite;
 use super::draft::{Draft, Place, Rewriter};
@@ -90,6 +90,22 @@ impl Rewriter<'_> {
         Some(if *ty == Type::Index { load.cast(Type::Index) } else { load })
     }
 
+    /// Scratch memory that carries a variable from one grid over some coordinates to a later one: its store, and its load.
+    pub fn spill(&mut self, at: Location, value: VarId, coords: &[(Coord, bool)]) -> (Stmt, Expr) {
+        let gk_ir::Var { name, ty, .. } = self.op.vars[value.0].clone();
+        let coords: Vec<_> = coords.iter().map(|(coord, _)| coord.clone()).collect();
+        let view = View { tensor: self.allocate(&format!("{name}s"), &holder(&ty), &coords, None), mirror: None };
+        let access =
+            self.access(at, Place { view, subscripts: coords.iter().map(|coord| self.var(coord.var)).collect() });
+        (Stmt::Store(at, access, self.var(value)), Expr { kind: ExprKind::Load(access, None), ty })
+    }
+
+    /// Whether so many more tensors can be spilled over some coordinates.
+    pub fn can_spill(&self, count: usize, coords: &[(Coord, bool)]) -> bool {
+        let packs = coords.iter().filter(|(coord, _)| coord.extent.is_none()).count();
+        self.scratches + count <= MOST_SCRATCHES && packs <= 1
+    }
+
     /// One dimension for each window and each other coordinate that some statements use, in the site's order.
     fn dimensions(&mut self, site: &Site, body: &mut Vec<Stmt>) -> Option<Vec<Dimension>> {
         let mut windows = self.take_windows(site, body);
@@ -155,7 +171,7 @@ impl Rewriter<'_> {
         found
     }
 
-    pub fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
+    fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
         let dim = |coord: &Coord| match (&coord.extent, &self.op.vars[coord.var.0].ty) {
             (_, Type::Pack(pack)) => Dim::Pack(*pack),
             (extent, _) => Dim::Size(extent.clone().unwrap_or(0.into())),

@@ -6,6 +6,7 @@
 //!
 //! | Pass | Does |
 //! |---|---|
+//! | `fuse` | Joins a grid to the next, if that reduces its `dot`'s results |
 //! | `simplify` | Inlines index arithmetic, and turns an `if` that only chooses a value into an expression |
 //! | `strips` | Cuts a coordinate that is divided into its quotient and its remainder |
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
@@ -19,6 +20,7 @@
 mod distribute;
 pub(crate) mod draft;
 mod factors;
+mod fuse;
 mod hoist;
 pub(crate) mod materialize;
 mod phases;
@@ -33,7 +35,7 @@ mod window;
 
 use std::collections::{BTreeSet, HashSet};
 
-use gk_ir::{Form, GridId, Op, Stmt};
+use gk_ir::{Form, GridId, Op, Step, Stmt};
 
 use draft::{Draft, Rewriter};
 
@@ -43,11 +45,15 @@ const MOST_REDUCTIONS: usize = 64;
 /// The choices that make one form differ from another.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Recipe {
+    /// Starts from the two grids that `fuse` joined.
+    apart: bool,
     strips: bool,
     phases: bool,
     sweep: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
     share: bool,
+    /// Leaves arithmetic on a loaded factor to the loader.
+    inline: bool,
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
     like: bool,
 }
@@ -55,23 +61,28 @@ pub(crate) struct Recipe {
 /// The words of a form's name, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rewrite {
+    Apart,
     Plain,
     Strips,
     Phases,
     Sweep,
     Split,
     Shared,
+    Inline,
     Like,
 }
 
 /// Adds the forms of each of an op's grids.
 pub fn add_forms(op: &mut Op) {
+    fuse::fuse(op);
     for grid in op.written_grids() {
         let reductions = op.grids[grid.0].statements().iter().filter(|stmt| matches!(stmt, Stmt::Reduce(..))).count();
         if !(1..=MOST_REDUCTIONS).contains(&reductions) {
             continue;
         }
-        let mut pending = vec![Recipe { strips: true, phases: true, sweep: true, share: true, like: true }];
+        let all =
+            Recipe { apart: false, strips: true, phases: true, sweep: true, share: true, inline: true, like: true };
+        let mut pending = Vec::from_iter(op.forms_of(grid).map(|_| Recipe { apart: true, ..all }).chain([all]));
         let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
             if !tried.insert(recipe) {
@@ -83,6 +94,7 @@ pub fn add_forms(op: &mut Op) {
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Sweep).then_some(Recipe { sweep: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Inline).then_some(Recipe { inline: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Like).then_some(Recipe { like: false, ..recipe }));
         }
     }
@@ -92,24 +104,27 @@ pub fn add_forms(op: &mut Op) {
 /// Adds the form that a recipe gives, unless that is the grid itself or a form that it has. Tells what was done.
 fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
     let before = (op.vars.len(), op.tensors.len(), op.grids.len());
-    let grid = op.grids[of.0].clone();
-    let mut rewriter = Rewriter::new(op, grid.captures.iter().copied().collect(), recipe);
-    let mut draft = rewriter.open(&grid);
-    rewriter.simplify(&mut draft);
-    if recipe.strips {
-        rewriter.strips(&mut draft);
+    let apart = op.forms_of(of).find(|form| form.name == Form::APART).map(|form| form.steps.clone());
+    let start = apart.clone().filter(|_| recipe.apart).unwrap_or(vec![Step::Launch(of)]);
+    let launches = start.iter().filter(|step| matches!(step, Step::Launch(_))).count();
+    let mut rewriter = Rewriter::new(op, op.grids[of.0].captures.iter().copied().collect(), recipe);
+    for step in start {
+        match step {
+            Step::Launch(grid) => rewriter.rewrite_grid(grid),
+            other => rewriter.steps.push(other),
+        }
     }
-    if recipe.phases {
-        rewriter.phases(&mut draft);
-    }
-    rewriter.split(draft);
 
     let (steps, mut used) = rewriter.finish();
-    if op.grids.len() > before.2 + 1 {
-        used.insert(Rewrite::Split);
-    }
-    let is_changed = used.iter().any(|rewrite| *rewrite != Rewrite::Shared);
-    let words = used.iter().filter(|rewrite| **rewrite != Rewrite::Plain || used.len() == 1);
+    used.extend((op.grids.len() > before.2 + launches).then_some(Rewrite::Split));
+    let is_changed = match apart {
+        // Without a sweep, a joined grid would only repeat its `dot`.
+        Some(_) if !recipe.apart => used.contains(&Rewrite::Sweep),
+        _ => used.iter().any(|rewrite| ![Rewrite::Shared, Rewrite::Inline].contains(rewrite)),
+    };
+    used.extend(recipe.apart.then_some(Rewrite::Apart));
+    let is_bare = used.iter().all(|rewrite| [Rewrite::Apart, Rewrite::Plain].contains(rewrite));
+    let words = used.iter().filter(|rewrite| **rewrite != Rewrite::Plain || is_bare);
     let name = words.map(|rewrite| format!("{rewrite:?}").to_lowercase()).collect::<Vec<_>>().join("-");
     if is_changed && op.forms_of(of).all(|form| form.name != name) {
         op.forms.push(Form { of, name, steps });
@@ -122,6 +137,18 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
 }
 
 impl Rewriter<'_> {
+    fn rewrite_grid(&mut self, grid: GridId) {
+        let mut draft = self.open(&self.op.grids[grid.0].clone());
+        self.simplify(&mut draft);
+        if self.recipe.strips {
+            self.strips(&mut draft);
+        }
+        if self.recipe.phases {
+            self.phases(&mut draft);
+        }
+        self.split(draft);
+    }
+
     /// Launches grids with plain `dot`s that together do what the draft does. The passes call this again for each grid
     /// that they make.
     fn split(&mut self, mut draft: Draft) {
@@ -134,7 +161,7 @@ impl Rewriter<'_> {
         if let Some(pieces) = self.distribute(&draft) {
             return pieces.into_iter().for_each(|piece| self.split(piece));
         }
-        let dots = self.main_dots(&draft);
+        let dots = self.main_dots(&draft, &[]);
         dots.iter().for_each(|&dot| self.load_factors(&mut draft, dot));
         self.hoist(&mut draft, &dots);
         self.launch(draft);

@@ -18,6 +18,11 @@ pub struct Form {
     pub steps: Vec<Step>,
 }
 
+impl Form {
+    /// The name of the form that is the spec's own text, where the compiler has joined two of its grids into one.
+    pub const APART: &str = "apart";
+}
+
 impl Op {
     /// The forms of a grid, other than the grid itself.
     pub fn forms_of(&self, grid: GridId) -> impl Iterator<Item = &Form> {

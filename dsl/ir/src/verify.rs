@@ -177,7 +177,8 @@ impl<'a> Walk<'a> {
                     self.scoped(|walk| {
                         // A form is planned from what a launch of its grid knows.
                         walk.visible = op.grids[id.0].captures.iter().copied().collect();
-                        walk.steps(&form.steps, false)
+                        let allocated = walk.allocated.clone();
+                        walk.steps(&form.steps, false).map(|()| walk.allocated = allocated)
                     })
                 })
             }

@@ -155,6 +155,26 @@ EDGES = [
         for layout in ("dense", "channels_last")
         for k in (4, 6)
     ),
+    case("softmax", (), dim=0),
+    case("softmax", (3, 0), dim=-1),
+    case("softmax", Operand((3, 2), values=[-INF, -INF, -INF, 1, INF, 1]), dim=1),
+    case("softmax", Operand((9, 40), values="special"), dim=0, dtype="float16"),
+    case("softmax", Operand((2, 70000), values="wide"), dim=1),
+    case("layer_norm", (2, 3, 4, 5), (4, 5), (4, 5), normalized_shape=(4, 5)),
+    case("layer_norm", (0, 8), normalized_shape=(8,)),
+    case("layer_norm", Operand((4, 50), values="special"), normalized_shape=(50,)),
+    case("rms_norm", (2, 3, 4), (3, 4), normalized_shape=(3, 4), eps=1e-3),
+    case("group_norm", (5, 12), (12,), num_groups=2),
+    case("group_norm", Operand((1, 16, 150, 150), "channels_last"), (16,), (16,), num_groups=2, dtype="bfloat16"),
+    case("attention", (5, 8), (7, 8), (7, 3)),
+    case("attention", (2, 2, 3, 5, 8), (2, 2, 3, 7, 8), (2, 2, 3, 7, 8), is_causal=True),
+    case("attention", (2, 3, 5, 8), (1, 1, 7, 8), (1, 1, 7, 8), scale=-0.5),
+    case("attention", (1, 2, 0, 8), (1, 2, 4, 8), (1, 2, 4, 8)),
+    case("attention", (1, 2, 3, 8), (1, 2, 0, 8), (1, 2, 0, 8)),
+    case("attention", (1, 1, 2, 8), (1, 1, 2, 8), (1, 1, 2, 8), Operand((2, 2), values=[0, 0, 0, 1], dtype="bool")),
+    case("attention", (1, 1, 2, 8), (1, 1, 2, 8), (1, 1, 2, 8), Operand((2, 2), values=[-INF, -INF, 0, -INF])),
+    case("attention", (1, 8, 1, 32), (1, 2, 1500, 32), (1, 2, 1500, 32), enable_gqa=True, dtype="bfloat16"),
+    case("attention", (1, 1, 300, 8), (1, 1, 300, 8), (1, 1, 300, 8), is_causal=True, scale=0.0, dtype="float16"),
 ]
 
 REFUSALS = [
@@ -182,6 +202,13 @@ REFUSALS = [
     case("mv", (3, 4), (5,), refusal="5"),
     case("flip", (2, 3), dims=[2], refusal="range"),
     case("flip", (2, 3), dims=[1, -1], refusal="multiple|twice|once|repeat|duplicate"),
+    case("softmax", (2, 3), dim=2, refusal="range"),
+    case("layer_norm", (2, 3), normalized_shape=(4,), refusal="normalized_shape"),
+    case("rms_norm", (2, 3), (4,), normalized_shape=(3,), refusal="weight"),
+    case("group_norm", (2, 6, 3), num_groups=4, refusal="group"),
+    case("attention", (1, 4, 2, 8), (1, 2, 2, 8), (1, 2, 2, 8), refusal="gqa|size"),
+    case("attention", (1, 4, 2, 8), (1, 3, 2, 8), (1, 3, 2, 8), enable_gqa=True, refusal="heads"),
+    case("attention", (1, 2, 2, 8), (1, 2, 5, 8), (1, 2, 5, 8), (3, 3), refusal="mask|size"),
 ]
 
 
@@ -274,10 +301,48 @@ def random_flip(rng: random.Random, operand: MakeOperand) -> Call:
     return "flip", [operand(*shape)], {"dims": dims}
 
 
+def random_attention(rng: random.Random, operand: MakeOperand) -> Call:
+    b, g, r = rng.randint(1, 2), rng.randint(1, 2), rng.choice([1, 1, 3])
+    d, e = rng.choice([(32, 32), (64, 64), (128, 128), (256, 256), (80, 80), (192, 128), (8, 40), (5, 3), (16, 16)])
+    # The CPU device computes each score again for each column of the result.
+    queries = rng.choice([n for n in (1, 2, 17, 65, 128, 197) if n <= 2 or n * d * e < 70_000])
+    keys = rng.choice([n for n in (1, 7, 64, 65, 129, 300) if n <= 7 or b * g * r * queries * n * d * e < 2e7])
+    operands = [operand(b, g * r, queries, d), operand(b, g, keys, d), operand(b, g, keys, e)]
+    options = {"enable_gqa": r > 1, "scale": rng.choice([None, None, 0.05])}
+    kind = rng.choice(["plain", "plain", "causal", "causal", "bool", "float"])
+    if kind in ("bool", "float"):
+        operands.append(operand(*rng.choice([(queries, keys), (b, 1, 1, keys), (b, g * r, queries, keys)])))
+        operands[3].dtype = "bool" if kind == "bool" else None
+    return "attention", operands, options | {"is_causal": kind == "causal"}
+
+
+def random_softmax(rng: random.Random, operand: MakeOperand) -> Call:
+    shape = [rng.choice([1, 2, 3, 17]) for _ in range(rng.randint(0, 2))]
+    dim = rng.randint(0, len(shape))
+    shape.insert(dim, rng.choice([1, 2, 33, 256, 1000, 5000]))
+    return "softmax", [operand(*shape)], {"dim": dim - len(shape) * rng.randint(0, 1)}
+
+
+def random_norm(rng: random.Random, operand: MakeOperand) -> Call:
+    op, size = rng.choice(["layer_norm", "rms_norm"]), rng.choice([7, 33, 256, 1000, 5000])
+    shape = [rng.choice([1, 2, 3, 17]) for _ in range(rng.randint(0, 2))]
+    operands = [operand(*shape, size), operand(size), operand(size)]
+    return op, operands[: rng.randint(1, 3 if op == "layer_norm" else 2)], {"normalized_shape": [size], "eps": 1e-5}
+
+
+def random_group_norm(rng: random.Random, operand: MakeOperand) -> Call:
+    groups, each = rng.choice([1, 2, 8]), rng.choice([1, 3, 8, 10])
+    image = rng.choice([(9,), (300,), (5, 7), (32, 32), (3, 4, 5)])
+    operands = [operand(rng.randint(1, 3), groups * each, *image), operand(groups * each), operand(groups * each)]
+    return "group_norm", operands[: rng.randint(1, 3)], {"num_groups": groups}
+
+
 def random_cases(seed: int, count: int) -> Iterator[Case]:
     convolutions = (random_conv1d, random_conv2d, random_conv_transpose1d)
-    for make in (*convolutions, random_max_pool2d, random_max_pool2d_values, random_outer, random_mv, random_flip):
-        for i in range(count):
+    others = (random_max_pool2d, random_max_pool2d_values, random_outer, random_mv, random_flip)
+    normalising = (random_attention, random_softmax, random_norm, random_group_norm)
+    for make in (*convolutions, *others, *normalising):
+        for i in range(count // 3 if make in normalising else count):
             rng = random.Random(f"{seed}/{make.__name__}/{i}")
             op, operands, options = make(rng, lambda *shape, rng=rng: Operand(shape, rng.choice(LAYOUTS)))
             dtype = rng.choice(FLOATS + OTHERS if op in ("flip", "outer") else FLOATS)

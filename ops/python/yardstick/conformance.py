@@ -4,7 +4,8 @@
                           [--forward-only] [REGEX]
 
 REGEX picks cases by op name. Sums must be as good as accumulating in f32 (f64 for f64) and rounding
-once, and TF32 must round its operands; flip, outer and pooling must be exact.
+once, and TF32 must round its operands; flip, outer and pooling must be exact. Attention, softmax and the norms
+are held to a share of their greatest result.
 Strided operands are surrounded by NaN.
 """
 
@@ -32,11 +33,26 @@ TORCH = SimpleNamespace(
     outer=torch.outer,
     mv=torch.mv,
     flip=torch.flip,
+    attention=F.scaled_dot_product_attention,
+    softmax=torch.softmax,
+    layer_norm=F.layer_norm,
+    rms_norm=F.rms_norm,
+    group_norm=F.group_norm,
 )
 EXACT = ("max_pool2d", "max_pool2d_with_indices", "outer", "flip")
+NORMS = ("layer_norm", "rms_norm", "group_norm")
+NORMALISING = ("attention", "softmax", *NORMS)
 
 Op = Callable[..., Any]
 Expectation = tuple[Tensor, torch.dtype, Tensor | None]
+
+
+def function(library: Any, name: str) -> Op:
+    """An op that takes all its tensors first."""
+    op: Op = getattr(library, name)
+    if name not in NORMS:
+        return op
+    return lambda x, *rest, **options: op(x, **dict(zip(("weight", "bias"), rest, strict=False)), **options)
 
 
 def values_of(operand: Operand, dtype: torch.dtype) -> Tensor:
@@ -124,14 +140,24 @@ def check_refusal(op: Op, case: Case, inputs: list[Tensor], pattern: str) -> str
     return "was accepted"
 
 
+def normalised(want: Tensor, op: str, dtype: torch.dtype) -> Expectation:
+    """Such a result is no plain sum, so its greatest value stands for the size of its terms."""
+    greatest = max([1.0, *want.nan_to_num(0, 0, 0).abs().flatten().topk(min(want.numel(), 1)).values.tolist()])
+    # Attention rounds its weights to the inputs' type.
+    rounding = 2**19 * torch.finfo(dtype).eps if op == "attention" else 0
+    return want, dtype, torch.full_like(want, greatest * (16 + rounding))
+
+
 def expectations(case: Case, host: list[Tensor], upstream: Tensor | None, native: list[Tensor]) -> list[Expectation]:
     """For each output and gradient: PyTorch's value, its dtype and the magnitude of its sum."""
     expected: list[Expectation] = [(t, t.dtype, None) for t in native]
     if upstream is None and case.op in EXACT:
         return expected
-    reference = getattr(TORCH, case.op)
-    wide = [x.double().contiguous() for x in host]
+    reference = function(TORCH, case.op)
+    wide = [x.double().contiguous() if x.is_floating_point() else x for x in host]
     seed = None if upstream is None else upstream.cpu().double().contiguous()
+    if case.op in NORMALISING:
+        return [normalised(t, case.op, host[0].dtype) for t in evaluate(reference, wide, case.options, seed)]
     sizes = wide if case.op.startswith("max_pool") else [x.abs() for x in wide]
     magnitudes = evaluate(reference, sizes, case.options, None if seed is None else seed.abs())
     if "broadcast" in (case.upstream, *(o.layout for o in case.operands)):  # equal terms round the same way
@@ -177,7 +203,7 @@ def truncations(op: Op, case: Case, device: torch.device, native: list[Tensor], 
 def faults(op: Op, case: Case, inputs: list[Tensor], gradients: bool) -> Iterator[str]:
     """Each way in which `op` fails the case. Results are numbered: outputs first, then gradients."""
     host = [x.cpu().clone() for x in inputs]
-    native = evaluate(getattr(TORCH, case.op), host, case.options, None)
+    native = evaluate(function(TORCH, case.op), host, case.options, None)
     count = len(native)
     differentiable = gradients and all(x.is_floating_point() and x.dtype == native[0].dtype for x in inputs)
     differentiable &= case.op.startswith("max_pool") or all(o.finite() for o in case.operands)
@@ -213,7 +239,7 @@ def check(library: Any, case: Case, device: str, gradients: bool = True) -> str 
     """Why the library fails this case, or None."""
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    op = getattr(library, case.op)
+    op = function(library, case.op)
     inputs = [laid_out(operand, case.dtype, device) for operand in case.operands]
     if case.refusal:
         return check_refusal(op, case, inputs, case.refusal)

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::grid::{Analysis, Binding, Bound, GridError, Layout};
 use crate::plan::Preferences;
-use crate::{Device, Error, Result, Schedule, cpu, gpu};
+use crate::{Device, Error, Result, Schedule, Tensor, cpu, gpu};
 
 /// A device with its settings settled, for the length of a call.
 pub(super) struct Place<'a> {
@@ -94,7 +94,7 @@ pub(super) struct Executable {
 
 #[derive(Debug)]
 enum Engine {
-    Cpu(Box<cpu::Executable>),
+    Cpu(cpu::Sequence),
     Card(Box<gpu::Executable>),
 }
 
@@ -105,7 +105,7 @@ impl Executable {
             (Kind::Card { settings, .. }, Some(stream)) => {
                 Engine::Card(gpu::Executable::new(stream, &bound, &analysis, cuda, settings, history).into())
             }
-            _ => Engine::Cpu(cpu::Executable::new(&bound, &analysis).into()),
+            _ => Engine::Cpu(cpu::Sequence::new(&bound, &analysis).map_err(|fault| faulty(op, fault))?),
         };
         let covered = if let Engine::Card(engine) = &engine { &engine.covered } else { &analysis.covered };
         let views = bound.grid.views.iter().zip(covered);
@@ -133,7 +133,10 @@ impl Executable {
             match (&self.engine, place.device.stream()) {
                 (Engine::Card(engine), Some(stream)) => Ok(engine.launch(stream, addresses, floats, scratch)?),
                 (Engine::Cpu(engine), None) => {
-                    engine.run(addresses, floats, place.checking).map_err(|fault| faulty(op, fault))
+                    let words = [engine.scratch_bytes / 8];
+                    let memory = (words[0] > 0).then(|| Tensor::zeros(DType::I64, &words, place.device)).transpose()?;
+                    let scratch = memory.as_ref().map_or(0, Tensor::address);
+                    engine.run(addresses, floats, scratch, place.checking).map_err(|fault| faulty(op, fault))
                 }
                 _ => unreachable!("an executable's key holds its kind of device"),
             }

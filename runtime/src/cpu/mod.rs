@@ -12,6 +12,7 @@ mod machine;
 mod memory;
 mod nest;
 mod reduce;
+mod sequence;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,6 +27,7 @@ use self::compile::Compiler;
 use self::dot::Product;
 use self::machine::{LANES, Launch, Machine, Setup, Step};
 use self::nest::{Space, count};
+pub use self::sequence::Sequence;
 use crate::grid::{Analysis, Bound, GridError};
 use crate::{fork, interrupt};
 

@@ -4,11 +4,12 @@
 // the inner dots, runs the sweep's body on those scores, and multiplies what that gives into the outer dots' totals.
 //
 // The plan describes the tile of results as that of any dot does (see tile.cuh), and has:
-//   Scores        the same for the tile of scores, whose columns are a stretch; and the LANES and Footprints of its
-//   loads Inner, Outer  the products, each a Product Turns, STRETCH   how many turns there are, and the slot that
-//   numbers the stretches RANGED        whether the rows of a tile can have different ranges CLEARS        whether
-//   loaders can bring in elements from outside a range ROW, RowTiles, PAIRED   the slot that numbers the tiles of rows,
-//   their count, and whether a block takes them in pairs
+//   Scores, Stretch     the tile of scores, and its columns
+//   Inner, Outer        the products, each a Product
+//   Turns, STRETCH      how many turns there are, and the slot that numbers the stretches
+//   HAS_RANGE, RANGED   whether only some turns count, and whether those differ between the rows of a tile
+//   CLEARS              whether loaders can bring in elements from outside a range
+//   ROW, RowTiles       the slot that numbers the tiles of rows, and their count
 #pragma once
 #include "gk/dot/fold.cuh"
 #include "gk/dot/interleaved.cuh"
@@ -80,14 +81,24 @@ struct OneDot : Plan {
   using Dots = gk::Dots<0>;
 };
 
+// A row's range, cut to the turns that there are. Those are fewer than 2^31.
+struct Range {
+  int first, end;
+};
+template <class Plan, class Turn>
+GK_FN Range range_of(const Turn& turn, const Point& p) {
+  const Index turns = Plan::Turns::get(p);
+  return {turn.first > 0 ? int(min(turn.first, turns)) : 0, int(max(min(turn.end, turns), 0))};
+}
+
 // A tile, and the stretches of the sweep that it has terms in. They are taken from the last, which is mostly the one
 // with a mask, to the first.
 template <class Grid, class Plan>
 struct ChainTile : Tile<Grid, Plan> {
   static constexpr int LENGTH = Plan::Scores::Columns::extent;
   // The turns that count for any row, and those that count for all.
-  Index first = Index(~UIndex(0) >> 1), end = 0, all_first = 0, all_end = Index(~UIndex(0) >> 1);
-  Index last, stretches;
+  int first = ~0u >> 1, end = 0, all_first = 0, all_end = ~0u >> 1;
+  int last, stretches;
   bool exists = true;
 
   // All of a warp must call this. Later rows mostly have the longer ranges, so they go first. The second of a pair is
@@ -102,20 +113,20 @@ struct ChainTile : Tile<Grid, Plan> {
     const Index share = Plan::Splits::divide(tile, count + Plan::Splits::get(tile) - 1);
     const Index skipped = same<typename Plan::Splits, Known<1>> ? 0 : tile.at[Plan::SPLIT] * share;
     last = Index(UIndex(end - 1) / LENGTH) - skipped;
-    stretches = ptx::uniform(max(min(count - skipped, share), 0));
+    stretches = max(min(count - skipped, share), 0);
   }
 
-  GK_FN Point at(Index stretch) const {
+  GK_FN Point at(int stretch) const {
     Point p = this->point;
     p.at[Plan::STRETCH] = stretch;
     return p;
   }
 
-  GK_FN bool is_full(Index stretch) const { return stretch * LENGTH >= all_first && (stretch + 1) * LENGTH <= all_end; }
+  GK_FN bool is_full(int stretch) const { return stretch * LENGTH >= all_first && (stretch + 1) * LENGTH <= all_end; }
 
   // Zeroes the second factors of the turns that count for no row. They may be anything, and zero times NaN is NaN.
-  GK_FN bool clear(Index stretch, u32 buffer, u32 thread, u32 threads) const {
-    const Index start = stretch * LENGTH;
+  GK_FN bool clear(int stretch, u32 buffer, u32 thread, u32 threads) const {
+    const int start = stretch * LENGTH;
     if (!Plan::CLEARS || (start >= first && start + LENGTH <= end)) return false;
     Plan::Outer::run([&](auto product, int) GK_INLINED {
       using Right = typename decltype(product)::Right;
@@ -142,15 +153,18 @@ struct ChainTile : Tile<Grid, Plan> {
       const bool real = Plan::Rows::place(p, Plan::RANGED ? row + ptx::thread() % 32 : 0);
       Cache<> none;
       const auto turn = turn_at<Grid, typename Plan::Scores::Dots>(p, p, none, no_total);
-      const Index own_end = min(turn.end, Plan::Turns::get(p));
-      if (real) all_first = max(all_first, turn.first), all_end = min(all_end, own_end);
-      if (real && turn.first < own_end) first = min(first, turn.first), end = max(end, own_end);
+      const auto own = range_of<Plan>(turn, p);
+      if (real) all_first = max(all_first, own.first), all_end = min(all_end, own.end);
+      if (real && own.first < own.end) first = min(first, own.first), end = max(end, own.end);
     }
 #pragma unroll
     for (int apart = 1; apart < (Plan::RANGED ? 32 : 1); apart *= 2) {
       first = min(first, exchanged(first, apart)), end = max(end, exchanged(end, apart));
       all_first = max(all_first, exchanged(all_first, apart)), all_end = min(all_end, exchanged(all_end, apart));
     }
+    if constexpr (!Plan::HAS_RANGE) return;
+    first = ptx::uniform(first), end = ptx::uniform(end);
+    all_first = ptx::uniform(all_first), all_end = ptx::uniform(all_end);
   }
 };
 
@@ -200,7 +214,14 @@ class Chain {
     for (int i = 0; i < ROWS; i++) {
       const auto score = [&](int dot, int turn)
                              GK_INLINED { return scores[dot].at[i / 2][Row::accumulator(turn, i % 2)]; };
-      rows[i].template evaluate<MASKED>(turns[i], row_of(stretch, i), 0, group.thread, score);
+      // The ends of a row's range are moved, so that each turn compares them with a constant.
+      const auto mask = [&](auto turn, bool, int distance) GK_INLINED {
+        const int start = stretch.at[Plan::STRETCH] * LENGTH + group.thread % 4 * 2;
+        const auto [first, end] = range_of<Plan>(turn, stretch);
+        turn.counts = !MASKED || ((first == 0 || first - start <= distance) && end - start > distance);
+        return Totals::masked(turn, true);
+      };
+      rows[i].evaluate(turns[i], row_of(stretch, i), 0, group.thread, score, mask);
       peaks[i] = totals[i].highest(turns[i]);
     }
 #pragma unroll
@@ -223,8 +244,8 @@ class Chain {
     }
   }
 
-  GK_FN void fold(const ChainTile<Grid, Plan>& tile, Index stretch) {
-    if (ptx::uniform(tile.is_full(stretch)))
+  GK_FN void fold(const ChainTile<Grid, Plan>& tile, int stretch) {
+    if (tile.is_full(stretch))
       fold<false>(tile.at(stretch));
     else
       fold<true>(tile.at(stretch));

@@ -21,7 +21,7 @@ GK_FN void run_pipeline_chain(const Args& args) {
   const ChainTile<Grid, Plan> tile(args, ptx::block(), 0);
   State state(group);
 
-  const auto load_inner = [&](Index stretch) GK_INLINED {
+  const auto load_inner = [&](int stretch) GK_INLINED {
     Inner::run([&](auto product, int)
                    GK_INLINED { product.template load<Grid, false>(inner, 0, tile.at(stretch), 0, thread); });
   };
@@ -36,8 +36,8 @@ GK_FN void run_pipeline_chain(const Args& args) {
     load_inner(tile.last);
   }
 #pragma unroll 1
-  for (Index done = 0; done < tile.stretches; done++) {
-    const Index stretch = tile.last - done;
+  for (int done = 0; done < tile.stretches; done++) {
+    const int stretch = tile.last - done;
     await_loads();
     Outer::run([&](auto product, int) GK_INLINED {
       product.template load<Grid, false>(outer, 0, tile.point, stretch * product.STEPS, thread);

@@ -7,6 +7,7 @@
 //   tensor cores   | scores 1 | products 0 |          | scores 2 | products 1 |
 //   the group                 | fold 1        | rescale           | fold 2 ..
 //
+// With PAIRED a block takes a long and a short tile together.
 // With TAKE_TURNS the groups start their multiplies in a fixed order, so that one folds while another multiplies.
 #pragma once
 #include "gk/dot/chain.cuh"
@@ -42,7 +43,7 @@ class WgmmaChain {
   }
 
   template <class Products, bool LEFT, class R>
-  static GK_FN void fill(R& ring, const Point& tile, Index stretch) {
+  static GK_FN void fill(R& ring, const Point& tile, int stretch) {
     ring.wait_until_emptied();
     if (ptx::elect()) {
       ptx::barrier_expect(ring.filled(), LEFT ? Products::LEFT_BYTES : Products::RIGHT_BYTES);
@@ -55,7 +56,7 @@ class WgmmaChain {
 
   GK_FN void load(const Work& tile) {
 #pragma unroll 1
-    for (Index done = 0; done < tile.stretches + (tile.stretches > 0); done++) {
+    for (int done = 0; done < tile.stretches + (tile.stretches > 0); done++) {
       if (done < tile.stretches) fill<Inner, false>(inner, tile.at(tile.last - done), 0);
       if (done == 0)
         fill<Inner, true>(rows, tile.point, 0);
@@ -101,7 +102,7 @@ class WgmmaChain {
     ptx::wgmma_commit();
   }
 
-  GK_FN void await_outer(const Work& tile, Index stretch, const Group& group) {
+  GK_FN void await_outer(const Work& tile, int stretch, const Group& group) {
     outer.wait_until_filled();
     if (tile.clear(stretch, outer.buffer(), group.thread, 128)) {
       ptx::fence_async();
@@ -149,8 +150,8 @@ class WgmmaChain {
     state.round(words);
 
 #pragma unroll 1
-    for (Index done = 1; done < tile.stretches; done++) {
-      const Index stretch = tile.last - done;
+    for (int done = 1; done < tile.stretches; done++) {
+      const int stretch = tile.last - done;
       inner.wait_until_filled();
       await_outer(tile, stretch + 1, group);
       pin_all(state.products), pin_all(words);

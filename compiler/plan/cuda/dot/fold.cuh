@@ -48,17 +48,17 @@ struct RowOfTurns {
     }
   }
 
-  // `total` gives a dot's result from its position and that of a turn. Unless MASKED, every turn is known to count.
-  template <bool MASKED, class Total>
-  GK_FN void evaluate(Turn (&turns)[TURNS], const Point& row, u32 column, u32 thread, const Total& total) {
+  // `total` gives a dot's result from its position and that of a turn. `mask` is given each turn, whether the tile has it,
+  // and how far it is from the thread's first.
+  template <class Total, class Mask>
+  GK_FN void evaluate(Turn (&turns)[TURNS], const Point& row, u32 column, u32 thread, const Total& total, const Mask& mask) {
 #pragma unroll
     for (int i = 0; i < TURNS; i++) {
       Point p = row, distance = Point::zero(*row.args);
       const bool real = Plan::Columns::place(p, column + offset(thread, i / LANES * LANES));
       p.at[Plan::LANE] += distance.at[Plan::LANE] = i % LANES;
       const auto own = [&](int dot) GK_INLINED { return total(dot, i); };
-      turns[i] = turn_at<Grid, typename Plan::Dots>(p, distance, caches[i / LANES], own);
-      turns[i].counts = !MASKED || (turns[i].counts && real);
+      turns[i] = mask(turn_at<Grid, typename Plan::Dots>(p, distance, caches[i / LANES], own), real, int(offset(0, i)));
     }
   }
 
@@ -94,9 +94,11 @@ struct Folded : Then {
         Row row;
         typename Row::Turn turns[Row::TURNS];
         row.fetch(p, column, group.thread);
-        row.template evaluate<true>(turns, p, column, group.thread, [&](int dot, int turn) GK_INLINED {
+        const auto result = [&](int dot, int turn) GK_INLINED {
           return results.at[i / 2][(dot * COLUMNS + column) / 2 + Row::accumulator(turn, i % 2)];
-        });
+        };
+        const auto mask = [](const auto& turn, bool real, int) GK_INLINED { return Totals::masked(turn, real); };
+        row.evaluate(turns, p, column, group.thread, result, mask);
         totals.add(turns);
       }
       totals = merged_across_row(totals);

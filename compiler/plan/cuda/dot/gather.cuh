@@ -64,7 +64,22 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
   }
 };
 
-// Evaluates the spec's own expression for each element, whatever it is. FIRST says which of the dot's two it is.
+// Notes the value of the FIRST or the second factor of the dot SCOPE.
+template <class T, int SCOPE, bool FIRST>
+struct FactorHook : AsWritten {
+  template <int S>
+  static constexpr bool takes = S == SCOPE;
+  Acc<T> value;
+
+  template <int, class V, class At, class Body>
+  GK_FN V reduce(At& at, const Body& term) {
+    const auto both = Inside<SCOPE>::call(at.point, term);
+    value = FIRST ? both.left : both.right;
+    return V();
+  }
+};
+
+// Evaluates the spec's own expression for each element, whatever it is.
 template <class T, class Outer, class Steps, int THREADS, int SCOPE, bool FIRST>
 struct Computed : Operand<T, Outer, false> {
   static constexpr bool WRITES = true;
@@ -82,7 +97,7 @@ struct Computed : Operand<T, Outer, false> {
       Acc<T> values[WIDTH];
 #pragma unroll
       for (int i = 0; i < WIDTH; i++) {
-        Hook hook = {};
+        FactorHook<T, SCOPE, FIRST> hook = {};
         Cache<> none;
         const bool wanted = Steps::place(p, step, summed + i) & real;
         visit<Grid>(p, p, none, hook, false);
@@ -98,19 +113,6 @@ struct Computed : Operand<T, Outer, false> {
       round_in_place<4>(at + Computed::offset(unit % Outer::extent, unit / Outer::extent * 4));
   }
 
- private:
-  struct Hook : AsWritten {
-    template <int S>
-    static constexpr bool takes = S == SCOPE;
-    Acc<T> value;
-
-    template <int, class V, class At, class Body>
-    GK_FN V reduce(At& at, const Body& term) {
-      const auto both = Inside<SCOPE>::call(at.point, term);
-      value = FIRST ? both.left : both.right;
-      return V();
-    }
-  };
 };
 
 }  // namespace gk

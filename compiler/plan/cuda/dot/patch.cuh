@@ -23,6 +23,13 @@ struct Patch {
     return outer / Outer::CHUNK * CHUNK_BYTES + (within / WIDTH * ACROSS + within % WIDTH) * LINE_BYTES;
   }
 
+  // Moves a chunk's first point, at the first tap, so that it reads a line of the patch. It may then leave the grid.
+  static GK_FN void move(Point& p, u32 line) {
+    const int first = Tap::get(p);
+    p.at[Outer::Chunks::template At<0>::slot] += int(line % ACROSS) - first % ACROSS;
+    if constexpr (DOWN > 1) p.at[Outer::Chunks::template At<1>::slot] += int(line / ACROSS) - first / ACROSS;
+  }
+
   static GK_FN u32 tap_offset(Point p, const typename Steps::Cursor& step) {
     Steps::place(p, step, 0);
     return Tap::get(p) * LINE_BYTES;
@@ -56,7 +63,7 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
 // place.
 template <class T, class Outer, class Steps, class P, int USED, int X, class Copy>
 struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
-  static constexpr bool TRANSPOSES_IN_PLACE = true;
+  static constexpr bool CHANGES_PATCHES = true;
 
   static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
 
@@ -76,7 +83,8 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
   }
 
   // For the second to fourth warps of a group.
-  static GK_FN void transpose(u32 patch, u32 thread) {
+  template <class Grid>
+  static GK_FN void change(u32 patch, const Point&, const typename Steps::Cursor&, u32 thread) {
 #pragma unroll 1
     for (u32 i = ptx::uniform(thread / 32) - 1; i < Outer::CHUNKS * SQUARES; i += 3) {
       if (LAST == 4 || i % SQUARES + 1 < SQUARES)

@@ -99,9 +99,9 @@ struct Operand {
   static constexpr bool COPIES = false, WRITES = false;
 
   // For a loader of patches: their size, how many threads fill them unless the TMA does, and whether threads then
-  // transpose them.
+  // change them in place.
   static constexpr int PATCH_BYTES = 0, TRANSPOSING_THREADS = 0;
-  static constexpr bool TRANSPOSES_IN_PLACE = false;
+  static constexpr bool CHANGES_PATCHES = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));

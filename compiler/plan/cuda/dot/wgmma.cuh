@@ -16,6 +16,7 @@
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
 #include "gk/dot/interleaved.cuh"
+#include "gk/dot/transformed.cuh"
 
 namespace gk {
 
@@ -32,7 +33,7 @@ class WgmmaSchedule {
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
   static constexpr bool PING_PONG = Plan::PING_PONG,
-                        TRANSPOSES_IN_PLACE = Left::TRANSPOSES_IN_PLACE || Right::TRANSPOSES_IN_PLACE;
+                        CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
   static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.
@@ -45,7 +46,7 @@ class WgmmaSchedule {
   Ring<Plan::PATCHES, PATCH_BYTES> patches;
   u32 staying, staging, order_barriers;
 
-  // The barrier for a patch that is ready to be transposed.
+  // The barrier for a patch that is ready to be changed.
   GK_FN u32 landed(u32 slot) const { return order_barriers + 16 + 8 * slot; }
 
   // Where a step of each operand lies.
@@ -79,7 +80,7 @@ class WgmmaSchedule {
     const bool leads = ptx::uniform(thread / 32) == 0;
     const bool fills_stages = leads || COPIES || WRITES,
                fills_patches = TRANSPOSING_THREADS == 128 || leads == (TRANSPOSING_THREADS == 0);
-    if (!fills_stages && !fills_patches && !TRANSPOSES_IN_PLACE) return;
+    if (!fills_stages && !fills_patches && !CHANGES_PATCHES) return;
     Left left;
     Right right;
     Backlog backlog{stages, staying};
@@ -93,15 +94,15 @@ class WgmmaSchedule {
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
         if constexpr (PATCH_BYTES > 0) {
           if (Windowed::Shape::starts(tile.step)) {
-            const u32 patch = patches.buffer(), barrier = TRANSPOSES_IN_PLACE ? landed(patches.slot) : patches.filled();
+            const u32 patch = patches.buffer(), barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
               // The patch's place may not come free before those steps are multiplied.
               if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();
               windowed(left, right).load_patch(patch, barrier, tile.point, tile.step, thread);
-            } else if constexpr (TRANSPOSES_IN_PLACE) {
+            } else if constexpr (CHANGES_PATCHES) {
               ptx::barrier_wait(barrier, patches.lap);
-              Windowed::transpose(patch, thread);
+              Windowed::template change<Grid>(patch, tile.point, tile.step, thread);
               ptx::fence_async();
               ptx::barrier_arrive(patches.filled());
             }
@@ -250,8 +251,8 @@ class WgmmaSchedule {
     if (ptx::thread() == 0) {
       constexpr int WARPS = PING_PONG ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
-      patches.init(TRANSPOSES_IN_PLACE ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
-      for (int i = 0; i < TRANSPOSES_IN_PLACE * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
+      patches.init(CHANGES_PATCHES ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
+      for (int i = 0; i < CHANGES_PATCHES * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(order_barriers, 4);
       ptx::barrier_init(order_barriers + 8, 4);
       ptx::fence_async();

@@ -2,6 +2,7 @@
 
 use super::loader::Loader;
 use super::product::Product;
+use super::transform::Transform;
 use crate::linear::Slot;
 use crate::obstacle::Obstacle;
 use crate::problem::Problem;
@@ -32,6 +33,7 @@ pub struct Arranged {
     pub memory: Option<Strided>,
     /// The same two for each operand that is stacked on this one.
     stacked: Vec<(Option<Repack>, Strided)>,
+    pub transform: Option<Transform>,
     /// The bytes of them all that are read.
     pub bytes: f64,
     /// Its rows or columns, in memory order.
@@ -112,7 +114,7 @@ impl<'p> Arrangement<'p> {
 fn layouts(problem: &Problem<'_>, product: &Product, side: usize, can_transpose: bool) -> Vec<Arranged> {
     let operand = &product.operands[side];
     let mut layouts = vec![Arranged::new(problem, product, side, operand.copy.clone(), can_transpose)];
-    let (Some(memory), None) = (&operand.memory, &operand.copy) else { return layouts };
+    let (Some(memory), None, None) = (&operand.memory, &operand.copy, &operand.transform) else { return layouts };
     for slots in [&product.summed, &operand.outer].into_iter().take(1 + usize::from(can_transpose)) {
         let repacks = slots.iter().filter_map(|&slot| Some((slot, Repack::new(problem, memory, slot)?)));
         let mut repacks: Vec<_> = repacks.collect();
@@ -194,6 +196,7 @@ impl Arranged {
             first: side == 0,
             repack,
             memory,
+            transform: operand.transform.clone(),
             stacked: operand.stacked.iter().map(|memory| (None, memory.clone())).collect(),
             bytes,
             axes,

@@ -105,7 +105,10 @@ impl<'a> Config<'a> {
 
     /// Gives the rings as much shared memory as is of use.
     fn fit(mut self) -> Option<Self> {
-        if self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || !self.has_registers() || self.is_bulky() {
+        // The threads that transform a patch cannot also gather.
+        let clashes =
+            self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || self.transforms() && self.gathers();
+        if clashes || !self.has_registers() || self.is_bulky() {
             return None;
         }
         let (target, wgmma) = (self.problem().target, self.is_wgmma());
@@ -183,7 +186,7 @@ impl<'a> Config<'a> {
 
     /// The registers that each thread can have. A multiprocessor's four quarters each hold whole warps.
     fn even_registers(&self) -> i64 {
-        let loading_warps = if self.gathers() || self.transposes_in_place() { 4 } else { 1 };
+        let loading_warps = if self.gathers() || self.changes_patches() { 4 } else { 1 };
         let warps = 4 * self.warpgroups.groups + if self.is_wgmma() { loading_warps } else { 0 };
         (512 / cdiv(warps * self.warpgroups.resident, 4) / 8 * 8).min(255)
     }
@@ -193,7 +196,9 @@ impl<'a> Config<'a> {
         let tight = self.total_registers() + 2 * SPARE_REGISTERS > self.even_registers();
         let loader = if self.gathers() {
             round_up(self.loader_registers() + 40, 8).max(72)
-        } else if self.transposes_in_place() {
+        } else if self.transforms() {
+            88
+        } else if self.changes_patches() {
             56
         } else {
             40
@@ -212,8 +217,14 @@ impl<'a> Config<'a> {
         self.rows.loader.copy().is_none() || self.columns.loader.copy().is_none()
     }
 
-    fn transposes_in_place(&self) -> bool {
-        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::TmaTransposed(..)))
+    fn transforms(&self) -> bool {
+        [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::Transformed(..)))
+    }
+
+    /// Whether threads change the patches that the TMA has copied.
+    fn changes_patches(&self) -> bool {
+        self.transforms()
+            || [self.rows, self.columns].iter().any(|side| matches!(side.loader, Loader::TmaTransposed(..)))
     }
 
     pub fn loading_threads(&self) -> i64 {
@@ -222,7 +233,7 @@ impl<'a> Config<'a> {
 
     pub fn threads(&self) -> i64 {
         let loaders =
-            if self.gathers() || self.transposes_in_place() || self.shared_registers().is_some() { 128 } else { 32 };
+            if self.gathers() || self.changes_patches() || self.shared_registers().is_some() { 128 } else { 32 };
         128 * self.warpgroups.groups + if self.is_wgmma() { loaders } else { 0 }
     }
 

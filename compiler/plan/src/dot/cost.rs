@@ -103,6 +103,7 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
                 Loader::TmaTransposed(patch, transpose) => {
                     2.5 * (side.patch_lines() / patch.lines() * transpose.used) as f64
                 }
+                Loader::Transformed(..) => 2.5 * side.patch_lines() as f64,
                 Loader::RegisterTransposed(..) => 8.0 * side.patch_lines() as f64,
                 _ => 0.0,
             };
@@ -139,6 +140,11 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     match &side.loader {
         Loader::Halo(..) => (patch, 10.0),
         Loader::TmaTransposed(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
+        // Each of 96 threads takes 16 bytes at a time, and issues an instruction every other cycle.
+        Loader::Transformed(..) => {
+            let each = 8.0 * (config.sides.arrangement.product.term_work + 1.0) + 16.0;
+            (patch, (400.0 + side.patch_lines() as f64 / 12.0 * each * 2.0) / taps)
+        }
         Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
         Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
         Loader::RegisterTransposed(..) => {

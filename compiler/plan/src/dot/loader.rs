@@ -3,7 +3,9 @@
 use super::arrangement::Arranged;
 use super::patch::{Patch, RegisterTranspose, TmaTranspose};
 use super::tma::{Copy, Edge};
+use super::transform::Transform;
 use crate::Schedule;
+use crate::code::Code;
 use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::tiling::Tiling;
@@ -12,6 +14,8 @@ use crate::tiling::Tiling;
 pub enum Loader {
     /// One TMA copy of a patch for all the taps.
     Halo(Patch, Copy),
+    /// The same, after which threads do a factor's arithmetic on it. The footprints are those of that factor's loads.
+    Transformed(Patch, Copy, Vec<Code>),
     /// One TMA box for each chunk and step.
     Box(Copy),
     /// One im2col copy for each chunk and step.
@@ -29,6 +33,9 @@ pub enum Loader {
 impl Loader {
     /// The fastest that applies.
     pub fn new(problem: &Problem<'_>, schedule: Schedule, operand: &Arranged, chunks: &Tiling, steps: &Tiling) -> Self {
+        if let Some(transform) = &operand.transform {
+            return Self::transformed(problem, operand, transform, chunks, steps).unwrap_or(Self::Computed);
+        }
         if schedule == Schedule::Wgmma
             && !operand.gathered
             && let Some(loader) = Self::boxed(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
@@ -39,6 +46,19 @@ impl Loader {
         let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (memory.packet_width(run), memory));
         let width = width.filter(|(width, memory)| width * memory.element_bytes() >= 4);
         width.map_or(Self::Computed, |(width, _)| Self::Gather(width))
+    }
+
+    fn transformed(
+        problem: &Problem<'_>,
+        operand: &Arranged,
+        transform: &Transform,
+        chunks: &Tiling,
+        steps: &Tiling,
+    ) -> Option<Self> {
+        let (memory, runs) =
+            (operand.memory.as_ref().filter(|_| !operand.transposed)?, &chunks.0[..operand.chunk_runs()]);
+        let (patch, copy) = Patch::copied(problem, memory, runs, steps, true).ok()?;
+        Some(Self::Transformed(patch, copy, transform.footprints(problem, steps.tiled().next()?)?))
     }
 
     /// Why the loaders of boxes before the first that applies do not.
@@ -67,7 +87,9 @@ impl Loader {
             let runs = &chunks.0[..operand.chunk_runs()];
             match (name, &edges[..]) {
                 ("halo" | "tma_transpose" | "reg_transpose", _) if operand.transposed => Err(Obstacle::AcrossTheSum),
-                ("halo", _) => Patch::copied(problem, memory, runs, steps).map(|(patch, copy)| Self::Halo(patch, copy)),
+                ("halo", _) => {
+                    Patch::copied(problem, memory, runs, steps, false).map(|(patch, copy)| Self::Halo(patch, copy))
+                }
                 ("tma_transpose", _) => Patch::by_tma_transpose(problem, memory, runs, steps)
                     .map(|(patch, transpose)| Self::TmaTransposed(patch, transpose)),
                 ("reg_transpose", _) => Patch::by_register_transpose(problem, memory, runs, steps)
@@ -89,7 +111,7 @@ impl Loader {
         match self {
             Self::Computed | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
-            Self::Halo(..) | Self::TmaTransposed(..) | Self::RegisterTransposed(..) => 2,
+            Self::Halo(..) | Self::Transformed(..) | Self::TmaTransposed(..) | Self::RegisterTransposed(..) => 2,
         }
     }
 
@@ -101,6 +123,7 @@ impl Loader {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Halo(..) => "halo",
+            Self::Transformed(..) => "transform",
             Self::Box(_) => "box",
             Self::Window(_) => "window",
             Self::TmaTransposed(..) => "tma_transpose",
@@ -113,6 +136,7 @@ impl Loader {
     pub fn copy(&self) -> Option<&Copy> {
         match self {
             Self::Halo(_, copy)
+            | Self::Transformed(_, copy, _)
             | Self::TmaTransposed(_, TmaTranspose { copy, .. })
             | Self::Box(copy)
             | Self::Window(copy) => Some(copy),
@@ -122,7 +146,10 @@ impl Loader {
 
     pub fn patch(&self) -> Option<&Patch> {
         match self {
-            Self::Halo(patch, _) | Self::TmaTransposed(patch, _) | Self::RegisterTransposed(patch, _) => Some(patch),
+            Self::Halo(patch, _)
+            | Self::Transformed(patch, ..)
+            | Self::TmaTransposed(patch, _)
+            | Self::RegisterTransposed(patch, _) => Some(patch),
             _ => None,
         }
     }

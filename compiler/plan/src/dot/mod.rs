@@ -21,6 +21,7 @@ mod source;
 mod stack;
 mod tma;
 mod traffic;
+mod transform;
 mod warpgroups;
 mod work;
 
@@ -87,7 +88,9 @@ fn plan_product(
     // A bundle trades work for width, which only the tensor cores can afford.
     let is_plain = product.scopes.len() == 1 && problem.sweep.is_none();
     let bundles = if schedule == Schedule::Fma || !is_plain { Vec::new() } else { bundle::all(problem, &product) };
-    let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain([(problem, &product)]);
+    let transformed = transform::reading(problem, &product).filter(|_| schedule == Schedule::Wgmma);
+    let own = transformed.iter().chain([&product]).map(|product| (problem, product));
+    let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain(own);
     let arrangements =
         best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
     let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(arrangement, familiar.is_empty())).collect();

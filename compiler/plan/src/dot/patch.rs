@@ -51,19 +51,20 @@ pub struct TransposeWork {
 }
 
 impl Patch {
-    /// The patch of a chunk with these runs, as one TMA copy.
+    /// The patch of a chunk with these runs, as one TMA copy. One with no taps is of use only if it `is_changed`.
     pub fn copied(
         problem: &Problem<'_>,
         memory: &Strided,
         runs: &[Run],
         steps: &Tiling,
+        is_changed: bool,
     ) -> Result<(Self, Copy), Obstacle> {
         let mut memory = memory.split(problem, false);
         let edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(runs.iter().map(Edge::open)).collect();
         let mut cuts = take_edges(&mut memory, &edges)?;
         let (line, taps) = (cuts.remove(0), taps(steps));
         let tapped = |cut: &Cut| taps.iter().any(|&slot| cut.dim.index.has(slot));
-        if tapped(&line) || !cuts.iter().any(tapped) {
+        if tapped(&line) || !cuts.iter().any(tapped) && !is_changed {
             return Err(Obstacle::TapsAstray);
         }
         let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;

@@ -3,6 +3,7 @@
 use gk_ir::{DType, Expr, ExprKind, Reduction, Stmt, Term, Type};
 
 use super::bundle::Bundle;
+use super::transform::Transform;
 use crate::grid::Condition;
 use crate::linear::Slot;
 use crate::obstacle::Obstacle;
@@ -44,6 +45,8 @@ pub struct Operand {
     pub stacked: Vec<Strided>,
     /// The copy that `memory` is, if only a copy has those elements.
     pub copy: Option<Repack>,
+    /// What makes the operand of `memory`, if it is not that itself.
+    pub transform: Option<Transform>,
 }
 
 impl Product {
@@ -95,6 +98,7 @@ impl Product {
             memory: plain_load(problem, exprs[side]).and_then(|site| site.strided.clone()).filter(|m| m.dtype == dtype),
             stacked: Vec::new(),
             copy: None,
+            transform: None,
         });
         Ok(Self {
             scopes: vec![scope],

@@ -43,10 +43,15 @@ impl Side {
             let loader = Loader::new(problem, *schedule, operand, &chunks, steps);
             let (usable, traffic) = match &loader {
                 // One wgmma descriptor covers all the columns, so their groups of 8 must be evenly spaced.
-                Loader::Halo(patch, _) | Loader::TmaTransposed(patch, _) | Loader::RegisterTransposed(patch, _) => {
+                Loader::Halo(patch, _)
+                | Loader::Transformed(patch, ..)
+                | Loader::TmaTransposed(patch, _)
+                | Loader::RegisterTransposed(patch, _) => {
                     (side == 0 || size == extent && [8, size].contains(&patch.width), Traffic::default())
                 }
-                Loader::Computed => (!operand.transposed && product.bundle.is_none(), Traffic::default()),
+                Loader::Computed => {
+                    (!operand.transposed && product.bundle.is_none() && operand.transform.is_none(), Traffic::default())
+                }
                 Loader::Gather(width) => (true, Traffic::of_gather(arrangement, side, &chunks, *width)),
                 Loader::Box(_) | Loader::Window(_) => (true, Traffic::default()),
             };

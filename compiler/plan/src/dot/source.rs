@@ -159,6 +159,11 @@ impl Config<'_> {
         let patch = loader.patch().map(|patch| patch.code(outer, &arrangement.steps));
         let (name, arguments): (_, Vec<Code>) = match (loader, &operand.memory) {
             (Loader::Halo(_, copy), _) => ("Halo", vec![copy.code(map)]),
+            (Loader::Transformed(_, copy, footprints), _) => {
+                let (scope, cache) = (arrangement.product.scope(), cpp!("Cache"; footprints.clone()));
+                let site = operand.transform.as_ref().map_or(0, |transform| transform.site);
+                ("Transformed", vec![copy.code(map), scope.into(), operand.first.into(), site.into(), cache])
+            }
             (Loader::TmaTransposed(_, transpose), _) => ("TmaTransposed", transpose.code(self.problem(), map).into()),
             (Loader::RegisterTransposed(_, transpose), _) => {
                 let work = self.transpose_work(side).into_iter();

@@ -38,7 +38,8 @@ struct Effort {
 pub fn floor(problem: &Problem<'_>, shape: &Shape) -> f64 {
     let staged: f64 = shape.stages.iter().map(|stage| stage.work * problem.points(stage.scope) as f64).sum();
     let per_cycle = 32.0 * ISSUE_RATE * f64::from(problem.target.multiprocessors);
-    problem.points(0) as f64 * (shape.work + staged) / per_cycle / CYCLES_PER_MICROSECOND
+    let shared = shape.lets.iter().filter(|(_, slots)| slots.len() < shape.order.len()).map(|(work, _)| work);
+    problem.points(0) as f64 * (shape.work - shared.sum::<f64>() + staged) / per_cycle / CYCLES_PER_MICROSECOND
 }
 
 pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
@@ -52,6 +53,9 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
         let stage = shape.stages.get(i);
         let mut effort = phase_effort(problem, layout, phase);
         effort.instructions += lanes * phase.steps.size() as f64 * stage.map_or(shape.work, |stage| stage.work);
+        for (work, slots) in shape.lets.iter().filter(|_| stage.is_none()) {
+            effort.instructions -= work * (lanes - layout.points.points_along(slots) as f64);
+        }
         let rounds = cdiv(phase.steps.count(), layout.team * layout.splits) as f64;
         if stage.is_some() {
             effort.instructions += 4.0 + 5.0 * (phase.steps.0.len() as f64 - 1.0).max(0.0);
@@ -122,7 +126,9 @@ fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort
         effort.instructions += match &access.footprint {
             Some(f) if site.is_store => packets * if f.whole { 1.5 } else { 2.0 * f.width as f64 },
             Some(f) => packets * if f.checked { 3.0 + (bytes as f64 / 8.0) } else { 1.0 },
-            None => packets * (3.0 + problem.analysis.accesses[access.site].indices.len() as f64),
+            None => {
+                packets * (2.0 + (1.0 + problem.analysis.accesses[access.site].indices.len() as f64) * access.novelty)
+            }
         };
         if size < 4 && access.footprint.is_some() {
             effort.instructions += lines * (line / size) as f64 * if site.is_store { 0.5 } else { 1.0 };

@@ -1,5 +1,6 @@
 //! One choice for the point schedule, worked out: its tilings, its teams and the footprints of its accesses.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::shape::{Choice, FILL, FLAT, REPACK, STEPS, Shape, TEAM, TILES};
@@ -41,10 +42,12 @@ pub struct Phase {
 pub struct Access {
     pub site: usize,
     pub footprint: Option<Footprint>,
-    /// Its offset in whichever memory it reads, if that is affine.
+    /// Its offset in whichever memory it reads, or a guess at how that moves; `None` if tensors decide it.
     pub address: Option<Linear>,
     /// How many times a thread's visits reach it between fetches.
     pub visits: f64,
+    /// The share of those that have to work out an address, rather than add a constant to another's.
+    pub novelty: f64,
 }
 
 impl Layout {
@@ -176,14 +179,34 @@ impl Phase {
             let in_registers = loops.iter().all(|scope| shape.unrolled.contains(scope) && problem.points(*scope) > 0);
             let footprint = memory.filter(|_| in_registers).and_then(|m| Footprint::new(problem, id, site, m, &tile));
             let address = if footprint.is_some() { memory } else { site.strided.as_ref() }.map(|m| m.address());
+            let (guess, crooked) = if site.strided.is_some() { (None, None) } else { guess_address(problem, id) };
+            let novelty = crooked.map_or(1.0, |slots| points.points_along(&slots) as f64 / points.size() as f64);
             let rounds: f64 = loops.iter().map(|&scope| problem.points(scope).min(1 << 20) as f64).product();
             accesses.push(Access {
                 site: id,
                 footprint,
-                address,
+                address: address.or(guess),
+                novelty,
                 visits: rounds * (points.size() * steps.size()) as f64,
             });
         }
         Self { steps, accesses }
     }
+}
+
+/// For an access that is not affine: an address in which each such subscript moves by one with each of its coordinates,
+/// unless tensors decide it; and those coordinates.
+fn guess_address(problem: &Problem<'_>, site: usize) -> (Option<Linear>, Option<Vec<Slot>>) {
+    let (access, map) = (&problem.bound.grid.accesses[site], &problem.analysis.accesses[site]);
+    let Some(view) = &problem.bound.views[access.view.0] else { return (None, None) };
+    let (mut address, mut crooked, mut is_known) = (Linear::default(), Vec::new(), true);
+    for ((subscript, index), &stride) in access.subscripts.iter().zip(&map.indices).zip(&view.layout.strides) {
+        let slots = BTreeSet::from_iter(problem.dependencies(subscript));
+        address = slots.iter().fold(address, |sum, &slot| sum.plus(stride.clamp(-1 << 40, 1 << 40), &Linear::of(slot)));
+        if index.affine.is_none() {
+            is_known &= problem.reads_nothing(subscript);
+            crooked.extend(slots);
+        }
+    }
+    (is_known.then_some(address), Some(crooked))
 }

@@ -33,6 +33,8 @@ pub struct Shape {
     pub repacks: Vec<(usize, Repack)>,
     /// The arithmetic of one point outside the stages, in instructions.
     pub work: f64,
+    /// The part of that in each `let` at the top, and the coordinates that it depends on. Other points share it.
+    pub lets: Vec<(f64, Vec<Slot>)>,
     /// The bytes that must move to or from memory.
     pub bytes: f64,
     pub block_sizes: Vec<i64>,
@@ -99,8 +101,15 @@ impl Shape {
             let times = |&a: &i64| sizes.iter().map(move |&b| a.saturating_mul(b));
             if all.is_empty() { sizes.clone() } else { all.iter().flat_map(times).take(4096).collect() }
         });
+        let lets = problem.bound.grid.body.iter().filter_map(|stmt| match stmt {
+            Stmt::Let(_, var, value) => {
+                Some((work::of(value), problem.slots_of(&problem.analysis.dependencies[var.0])))
+            }
+            _ => None,
+        });
+        let lets = lets.collect();
         let mut shape =
-            Self { order, stages, unrolled, runs_across, repacks, work, bytes, block_sizes, options: Vec::new() };
+            Self { order, stages, unrolled, runs_across, repacks, work, lets, bytes, block_sizes, options: Vec::new() };
         shape.options = shape.list_options(problem);
         shape
     }
@@ -150,6 +159,7 @@ impl Shape {
             with(&[]),
             with(&[(FLAT, 8)]),
             with(&[(TILES, 4), (TILES + 1, 4), (STEPS, 8), (REPACK, 1)]),
+            with(&[(TILES, 2), (TILES + 2, 8)]),
             with(&[(along, 8), (TEAM, 32)]),
             with(&[(along, 8), (TEAM, 32), (FILL, 1024)]),
             with(&[(STEPS, 8), (TEAM, 8), (FILL, 1024)]),

@@ -1,9 +1,8 @@
 //! Writes a group as a loop, and its reductions as arithmetic on that loop's totals.
 
 use std::collections::{BTreeSet, HashMap};
-use std::slice;
 
-use gk_ir::{Binary, Combine, Expr, ExprKind, Location, Stmt, Sweep, Total, Type, Unary};
+use gk_ir::{Binary, Combine, Expr, ExprKind, Location, Stmt, Sweep, Total, Type, Unary, VarId};
 
 use super::Swept;
 use super::algebra::{Class, converted, neutral, product};
@@ -20,13 +19,13 @@ impl Rewriter<'_> {
         let mut writer = Writer { rewriter: self, group: &group, extents, settled, totals: Vec::new() };
         let mut order: Vec<_> = (0..group.members.len()).collect();
         order.sort_by_key(|&position| leader.as_ref().is_none_or(|weight| weight.leader != position));
-        let mut rest: Vec<_> = draft.body.iter().cloned().map(Some).collect();
+        let mut rest: Vec<_> = draft.body.iter().map(|stmt| vec![stmt.clone()]).collect();
         for position in order {
             let member = &group.members[position];
-            let value = writer.member(member, leader.as_ref().is_some_and(|weight| weight.leader == position))?;
-            rest[member.position] = Some(Stmt::Let(draft.body[member.position].location(), member.result, value));
+            let leads = leader.as_ref().is_some_and(|weight| weight.leader == position);
+            rest[member.position] = writer.member(draft.body[member.position].location(), member, leads)?;
         }
-        group.grids.iter().for_each(|(position, _)| rest[*position] = None);
+        group.grids.iter().for_each(|(position, _)| rest[*position].clear());
         let mut totals = writer.totals;
 
         let (at, mut constants) = (group.at, Vec::new());
@@ -41,17 +40,24 @@ impl Rewriter<'_> {
             self.speculate(&mut body);
         }
         self.speculate(&mut constants);
+        let is_chain =
+            totals.iter().any(|total| total.factors.len() == 2) && group.inner.iter().any(|stmt| self.is_product(stmt));
         let sweep = Sweep { totals, rate, range };
         body.extend(self.updates(&group, &sweep));
         let declarations = sweep.totals.iter().map(|total| Stmt::Let(at, total.var, neutral(total.how, &group.ty)));
         let own: Vec<_> =
-            constants.into_iter().chain(declarations).chain([Stmt::For(at, group.coords, body)]).collect();
+            constants.into_iter().chain(declarations).chain([Stmt::For(at, group.coords.clone(), body)]).collect();
 
-        let mut rest: Vec<_> = rest.into_iter().flatten().collect();
+        let mut rest = rest.concat();
+        if is_chain {
+            let sums =
+                group.members.iter().filter(|member| member.class.weight.is_some() && member.class.second.is_none());
+            sums.for_each(|member| self.divide_once(&mut rest, member.result));
+        }
         let before = self.needed(&rest, &mut self.variables_in(&own), false);
         let moved: BTreeSet<_> = before.iter().filter_map(Stmt::declared).collect();
         rest.retain(|stmt| stmt.declared().is_none_or(|id| !moved.contains(&id)));
-        moved.is_disjoint(&group.late).then(|| Swept { head: [before, own].concat(), sweep, rest })
+        moved.is_disjoint(&group.late).then(|| Swept { head: [before, own].concat(), sweep, rest, is_chain })
     }
 
     /// The range outside which no member has terms, unless that is all the points, and the guards that it stands for.
@@ -124,6 +130,19 @@ impl Rewriter<'_> {
         });
     }
 
+    /// Likewise for the sum of a row's weights, which each of its results is divided by.
+    fn divide_once(&mut self, body: &mut Vec<Stmt>, sum: VarId) {
+        let Some(position) = body.iter().position(|stmt| stmt.declared() == Some(sum)) else { return };
+        let (sum, mut after) = (self.var(sum), body.split_off(position + 1));
+        let inverse =
+            self.named(body[position].location(), "inverse", Expr::int(1, sum.ty.clone()) / sum.clone(), body);
+        self.rewrite_body(&mut after, &mut |_, expr| match &expr.kind {
+            ExprKind::Binary(Binary::Div, a, b) if **b == sum => Some((**a).clone() * inverse.clone()),
+            _ => None,
+        });
+        body.extend(after);
+    }
+
     /// The statements that add one turn's terms to the totals.
     fn updates(&mut self, group: &Group, sweep: &Sweep) -> Vec<Stmt> {
         let (at, ty, mut body) = (group.at, &group.ty, Vec::new());
@@ -189,8 +208,8 @@ struct Writer<'w, 'a> {
 }
 
 impl Writer<'_, '_> {
-    /// A member's result, in terms of the totals.
-    fn member(&mut self, Member { result, class, .. }: &Member, leads: bool) -> Option<Expr> {
+    /// The `let`s that give a member's result from the totals.
+    fn member(&mut self, at: Location, Member { result, class, .. }: &Member, leads: bool) -> Option<Vec<Stmt>> {
         let gk_ir::Var { name, ty, .. } = self.rewriter.op.vars[result.0].clone();
         let term = self.guarded(class, class.value.clone(), class.neutral());
         let value = match (class.how, &class.centre) {
@@ -215,14 +234,23 @@ impl Writer<'_, '_> {
         };
         let scale = class.weight.iter().map(|weight| (Binary::Mul, weight.at_peak.clone()));
         let scale = scale.chain(class.outside.clone()).map(|(operator, factor)| (operator, converted(factor, &ty)));
-        let value = converted(value, &ty);
-        let mut scaled = Stmt::Let(self.group.at, *result, product(value.clone(), scale));
-        if class.centre.is_none() && scaled.exprs() == [&value] {
-            return Some(value);
-        }
+        let (scale, value, mut lets) = (scale.collect::<Vec<_>>(), converted(value, &ty), Vec::new());
         // What has left the sum can be infinite or NaN where there are no terms to spoil.
-        self.rewriter.speculate(slice::from_mut(&mut scaled));
-        Some(Expr::select(self.is_empty(class), Expr::int(0, ty.clone()), scaled.exprs()[0].clone(), ty.clone()))
+        let zero = Expr::int(0, ty.clone());
+        let value = match class.how {
+            // A row's results share the scale, which they could not if it were computed under a condition.
+            Combine::Weighted => {
+                let scale = self.rewriter.named(at, "scale", product(Expr::int(1, ty.clone()), scale), &mut lets);
+                value * Expr::select(self.is_empty(class), zero, scale, ty)
+            }
+            _ if class.centre.is_some() || !scale.is_empty() => {
+                Expr::select(self.is_empty(class), zero, product(value, scale), ty)
+            }
+            _ => value,
+        };
+        lets.push(Stmt::Let(at, *result, value));
+        self.rewriter.speculate(&mut lets);
+        Some(lets)
     }
 
     /// `then` where a member's guards hold, but for those that the range stands for.

@@ -19,11 +19,10 @@ mod range;
 
 use std::collections::BTreeSet;
 
-use gk_ir::{Coord, Expr, ExprKind, Stmt, Sweep, Term, VarId, View};
+use gk_ir::{Coord, Expr, ExprKind, Stmt, Sweep, Term, VarId};
 
 use super::Rewrite;
-use super::draft::{Draft, Place, Rewriter};
-use super::materialize::holder;
+use super::draft::{Draft, Rewriter};
 use super::slice::{Site, stores};
 
 /// A draft's body with a sweep in the place of some statements.
@@ -33,6 +32,8 @@ struct Swept {
     sweep: Sweep,
     /// The rest of the body.
     rest: Vec<Stmt>,
+    /// Whether a `dot` in the loop makes the factor of a total that is a `dot`.
+    is_chain: bool,
 }
 
 impl Rewriter<'_> {
@@ -40,14 +41,14 @@ impl Rewriter<'_> {
     pub fn sweep(&mut self, draft: &Draft) -> Option<()> {
         let (draft, conditions) = self.with_nested_product(draft).unwrap_or((draft.clone(), Vec::new()));
         let swept = self.find_group(&draft).and_then(|group| self.write_sweep(&draft, group))?;
-        let is_chain = swept.sweep.totals.iter().any(|total| total.factors.len() == 2)
-            && swept.head.iter().any(|stmt| stmt.contains(|inner| self.is_product(inner)));
+        let is_chain = swept.is_chain;
         let used = self.variables_in(&swept.head);
         let (own, others): (Vec<_>, Vec<_>) = draft.coords().into_iter().partition(|(c, _)| used.contains(&c.var));
         let is_shared = others.iter().any(|(coord, _)| coord.extent != Some(1.into()));
         let is_alone = !is_shared && !swept.rest.iter().any(|stmt| stmt.contains(Stmt::is_scope));
-        let packs = own.iter().filter(|(coord, _)| coord.extent.is_none()).count();
-        if !is_chain && !is_alone && (packs > 1 || is_shared && swept.head.iter().any(stores)) {
+        let can_go_ahead =
+            self.can_spill(swept.sweep.totals.len(), &own) && !(is_shared && swept.head.iter().any(stores));
+        if !is_chain && !is_alone && !can_go_ahead {
             return None;
         }
 
@@ -62,20 +63,15 @@ impl Rewriter<'_> {
     }
 
     /// Runs a sweep in a grid of its own, so that it and what follows can each be spread over the card.
-    fn launch_ahead(&mut self, draft: Draft, coords: Vec<(Coord, bool)>, Swept { head, sweep, rest }: Swept) {
-        let dimensions: Vec<_> = coords.iter().map(|(coord, _)| coord.clone()).collect();
-        let subscripts: Vec<_> = dimensions.iter().map(|coord| self.var(coord.var)).collect();
+    fn launch_ahead(&mut self, draft: Draft, coords: Vec<(Coord, bool)>, Swept { head, sweep, rest, .. }: Swept) {
         let (wanted, mut first) = (self.variables_in(&rest), head.clone());
         let is_constant = |stmt: &Stmt| stmt.declared().is_some_and(|id| !self.is_mutable(id));
         let mut second: Vec<_> = head.into_iter().filter(is_constant).collect();
         let mut loads = Vec::new();
         for total in sweep.totals.iter().filter(|total| wanted.contains(&total.var)) {
-            let gk_ir::Var { name, ty, .. } = self.op.vars[total.var.0].clone();
-            let tensor = self.allocate(&format!("{name}s"), &holder(&ty), &dimensions, None);
-            let place = Place { view: View { tensor, mirror: None }, subscripts: subscripts.clone() };
-            let access = self.access(draft.at, place);
-            first.push(Stmt::Store(draft.at, access, self.var(total.var)));
-            loads.push((self.var(total.var), Expr { kind: ExprKind::Load(access, None), ty }));
+            let (store, load) = self.spill(draft.at, total.var, &coords);
+            first.push(store);
+            loads.push((self.var(total.var), load));
         }
         self.launch_sweep(Draft { sweep: Some(sweep), ..Draft::new(draft.at, coords, first) });
 

@@ -19,3 +19,9 @@ from ._settings import set_schedule as set_schedule
 from ._settings import set_tuning as set_tuning
 from ._settings import statistics as statistics
 from .ops import *  # noqa: F403
+
+# isort: split
+from ._functional import attention as attention  # type: ignore[assignment]
+from ._functional import layer_norm as layer_norm  # type: ignore[assignment]
+from ._functional import rms_norm as rms_norm  # type: ignore[assignment]
+from ._functional import softmax as softmax  # type: ignore[assignment]

@@ -5,7 +5,7 @@ use gk_ir::{Combine, DType, ExprKind, Reduction, Stmt, Sweep, Term, Total, Type}
 use crate::dot::product::{Operand, Product, exact_type, plain_load, regular_stores};
 use crate::linear::Slot;
 use crate::obstacle::Obstacle;
-use crate::problem::Problem;
+use crate::problem::{NARROW, Problem};
 
 pub struct Products<'p> {
     /// The grid, and the grid whose points are its turns.
@@ -40,6 +40,9 @@ impl<'p> Products<'p> {
         let (Some(whole), Some(sweep), &[along]) = (flat.whole, flat.totals(), &flat.swept()[..]) else {
             return Err(Obstacle::TurnsNotColumns);
         };
+        if flat.extent(along) >= NARROW {
+            return Err(Obstacle::ChainTooLarge);
+        }
         let mut inner = Vec::new();
         for (scope, info) in flat.scopes.iter().enumerate().filter(|(_, info)| info.at_top) {
             let Some(Stmt::Reduce(_, _, Reduction { term: Term::Dot(left, right), .. })) = info.stmt else { continue };
@@ -47,6 +50,11 @@ impl<'p> Products<'p> {
             let turns = product.operands.iter().position(|operand| operand.outer.contains(&along));
             product.operands.swap(turns.ok_or(Obstacle::TurnsNotColumns)?, 1);
             product.operands[1].outer = vec![along];
+            // A coordinate that fills tiles by itself is easier to load without the others.
+            let (rows, fills) = (&mut product.operands[0].outer, |extent: i64| extent % 128 == 0 || extent > 1024);
+            if let Some(&long) = rows.iter().find(|&&slot| fills(flat.extent(slot))) {
+                *rows = vec![long];
+            }
             inner.push(product);
         }
         let first = inner.first().ok_or(Obstacle::NoDot)?;
@@ -69,7 +77,7 @@ impl<'p> Products<'p> {
                 return Err(Obstacle::UnlikeChain);
             }
             let operands = [(rows.clone(), None), (columns(flat, sweep, total), memory)]
-                .map(|(outer, memory)| Operand { outer, memory, stacked: Vec::new(), copy: None });
+                .map(|(outer, memory)| Operand { outer, memory, stacked: Vec::new(), copy: None, transform: None });
             let is_batch = |slot: &Slot| operands.iter().all(|operand| !operand.outer.contains(slot));
             let (batch, stores) =
                 (whole.moving(0).into_iter().filter(is_batch).collect(), regular_stores(whole).unwrap_or_default());

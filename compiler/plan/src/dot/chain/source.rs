@@ -90,6 +90,7 @@ impl ChainConfig<'_> {
             .using("Bundle", "NoBundle")
             .using("Dots", cpp!("Swept", problem.sweep.unwrap_or_default(), problem.totals_size().0))
             .constant("UNMASKED", false)
+            .constant("HAS_RANGE", products.has_range)
             .constant("RANGED", products.is_ranged)
             .constant("CLEARS", products.has_range || self.shapes.chain.schedule == Schedule::Wgmma)
             .constant("ROW", row)
