@@ -174,7 +174,7 @@ EDGES = [
     case("attention", (1, 1, 2, 8), (1, 1, 2, 8), (1, 1, 2, 8), Operand((2, 2), values=[0, 0, 0, 1], dtype="bool")),
     case("attention", (1, 1, 2, 8), (1, 1, 2, 8), (1, 1, 2, 8), Operand((2, 2), values=[-INF, -INF, 0, -INF])),
     case("attention", (1, 8, 1, 32), (1, 2, 1500, 32), (1, 2, 1500, 32), enable_gqa=True, dtype="bfloat16"),
-    case("attention", (1, 1, 300, 8), (1, 1, 300, 8), (1, 1, 300, 8), is_causal=True, scale=0.0, dtype="float16"),
+    case("attention", (1, 1, 300, 8), (1, 1, 300, 8), (1, 1, 300, 8), is_causal=True, scale=3.0, dtype="float16"),
 ]
 
 REFUSALS = [

@@ -140,12 +140,9 @@ def check_refusal(op: Op, case: Case, inputs: list[Tensor], pattern: str) -> str
     return "was accepted"
 
 
-def normalised(want: Tensor, op: str, dtype: torch.dtype) -> Expectation:
-    """Such a result is no plain sum, so its greatest value stands for the size of its terms."""
-    greatest = max([1.0, *want.nan_to_num(0, 0, 0).abs().flatten().topk(min(want.numel(), 1)).values.tolist()])
-    # Attention rounds its weights to the inputs' type.
-    rounding = 2**19 * torch.finfo(dtype).eps if op == "attention" else 0
-    return want, dtype, torch.full_like(want, greatest * (16 + rounding))
+def greatest(want: Tensor) -> float:
+    """Stands for the size of the terms, where a result is no plain sum."""
+    return float(want.nan_to_num(0, 0, 0).abs().max().clamp(min=1)) if want.numel() else 1
 
 
 def expectations(case: Case, host: list[Tensor], upstream: Tensor | None, native: list[Tensor]) -> list[Expectation]:
@@ -157,7 +154,11 @@ def expectations(case: Case, host: list[Tensor], upstream: Tensor | None, native
     wide = [x.double().contiguous() if x.is_floating_point() else x for x in host]
     seed = None if upstream is None else upstream.cpu().double().contiguous()
     if case.op in NORMALISING:
-        return [normalised(t, case.op, host[0].dtype) for t in evaluate(reference, wide, case.options, seed)]
+        output, *gradients = evaluate(reference, wide, case.options, seed)
+        # Attention rounds its weights to the inputs' type, and the gradients of its scores too, which partly cancel.
+        rounding = 2**19 * torch.finfo(host[0].dtype).eps if case.op == "attention" else 0
+        sized = [(output, 16 + rounding), *((gradient, 16 + 4 * rounding) for gradient in gradients)]
+        return [(want, host[0].dtype, torch.full_like(want, scale * greatest(want))) for want, scale in sized]
     sizes = wide if case.op.startswith("max_pool") else [x.abs() for x in wide]
     magnitudes = evaluate(reference, sizes, case.options, None if seed is None else seed.abs())
     if "broadcast" in (case.upstream, *(o.layout for o in case.operands)):  # equal terms round the same way

@@ -12,6 +12,10 @@ from ._op import AUTOCAST_KEYS, REGISTERING, Op, digest_of
 from ._spec import Spec, identifier
 
 
+# The shipped ops that autocast runs in f32, as it does PyTorch's.
+WIDENED = ("softmax", "layer_norm", "rms_norm", "group_norm")
+
+
 class Library:
     """A spec's ops, as attributes. One whose name Python reserves has an underscore added, as in `lambda_`."""
 
@@ -44,6 +48,8 @@ def functions_of(ops: dict[str, Op]) -> dict[str, Callable[..., Any]]:
 
 def autocast_as_in_pytorch(spec: Spec) -> list[str]:
     """The types of device on which PyTorch's op of this name is cast."""
+    if spec.name in WIDENED:
+        return list(AUTOCAST_KEYS)
     if not hasattr(torch.ops.aten, spec.name):
         return autocast_if_dot(spec)
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
@@ -56,6 +62,8 @@ def autocast_if_dot(spec: Spec) -> list[str]:
 
 
 SHIPPED = register(_native.shipped(), "", autocast_as_in_pytorch)
+for name in WIDENED:
+    SHIPPED[name].widens = True
 FUNCTIONS = functions_of(SHIPPED)
 
 LOADED: dict[str, Library] = {}

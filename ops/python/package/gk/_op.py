@@ -41,6 +41,7 @@ class Op:
     via: "Op | None"
     function: Any
     level_function: Any
+    widens = False  # Whether autocast casts to f32, rather than to its own type.
 
     def __init__(self, native: _native.Op, spec: Spec, name: str, autocast: Collection[str]) -> None:
         """Registers the op as `torch.ops.gk.<name>`. Autocast applies to it on the given types of device."""
@@ -118,7 +119,7 @@ class Op:
                 return x
             device = x.device.type
             enabled = device in self.autocast and torch.is_autocast_enabled(device)
-            return x.to(torch.get_autocast_dtype(device)) if enabled else x
+            return x.to(torch.float32 if self.widens else torch.get_autocast_dtype(device)) if enabled else x
 
         return tuple([cast(x) if castable else x for x, castable in zip(args, self.castable, strict=True)])
 

@@ -5,6 +5,35 @@ from typing import Literal, overload
 
 from torch import Tensor
 
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None = None,
+    keep: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + bias) @ value`, as `torch.nn.functional.scaled_dot_product_attention`.
+    A query that sees no key gives zeros.
+
+    Args:
+        query: `[..B, H, S, D]`.
+        key: `[..B, G, L, D]`.
+        value: `[..B, G, L, E]`.
+        bias: `[..B, H, S, L]`. What is added to each score.
+        keep: `[..B, H, S, L]`. Whether each query sees each key.
+        is_causal: Whether query `i` sees only the keys up to `i`.
+        scale: NaN stands for `1 / sqrt(D)`.
+        enable_gqa: Whether neighbouring query heads may share a key head.
+
+    Returns:
+        output: `[..B, H, S, E]`.
+    """
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -201,6 +230,62 @@ def mv(
         output: `[M]`.
     """
 
+def layer_norm(
+    input: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-05,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives the last dimension a mean of 0 and a variance of 1, as `torch.nn.functional.layer_norm`.
+
+    Args:
+        input: `[..D, N]`.
+        weight: `[N]`.
+        bias: `[N]`.
+
+    Returns:
+        output: `[..D, N]`.
+    """
+
+def rms_norm(
+    input: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1.1920928955078125e-07,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives the last dimension a root mean square of 1, as `torch.nn.functional.rms_norm`.
+
+    Args:
+        input: `[..D, N]`.
+        weight: `[N]`.
+
+    Returns:
+        output: `[..D, N]`.
+    """
+
+def group_norm(
+    input: Tensor,
+    num_groups: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-05,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives each group of channels a mean of 0 and a variance of 1, as `torch.nn.functional.group_norm`.
+
+    Args:
+        input: `[N, C, ..D]`.
+        weight: `[C]`.
+        bias: `[C]`.
+
+    Returns:
+        output: `[N, C, ..D]`.
+    """
+
 def outer(
     input: Tensor,
     vec2: Tensor,
@@ -215,4 +300,18 @@ def outer(
 
     Returns:
         output: `[M, N]`.
+    """
+
+def softmax(
+    input: Tensor,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Softmax along the last dimension, as `torch.softmax(input, -1)`.
+
+    Args:
+        input: `[..D, N]`.
+
+    Returns:
+        output: `[..D, N]`.
     """

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, BlockMask, create_block_mask, flex_attention
 
 import gk
 
@@ -58,9 +58,10 @@ def alibi(shape: Shape) -> Case:
 
 
 def sequence_first(b: int, h: int, s: int, d: int) -> Case:
-    def flex(*inputs: Tensor) -> Tensors:
-        output, lse = flex_attention(*(x.transpose(1, 2) for x in inputs), return_lse=True)  # type: ignore[arg-type, misc]
-        return output.transpose(1, 2), lse
+    def flex(*inputs: Tensor) -> object:
+        q, k, v = (x.transpose(1, 2) for x in inputs)
+        output, more = flex_attention(q, k, v, return_aux=AuxRequest(lse=True))
+        return output.transpose(1, 2), more.lse
 
     ours = op("attention_variants.sequence_first_attention")
     return Case("attention-variants", "sequence-first", lambda: [normal(b, s, h, d) for _ in "qkv"], ours, flex)
