@@ -1,6 +1,5 @@
 //! The ops that tests can name.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -9,12 +8,12 @@ use gk_compiler::gradient::Request;
 use gk_compiler::{CompiledOp, Shipped};
 use gk_ir::Op;
 
-/// Where two ops have one name, the later folder's counts.
+/// Where two ops have one name, the later folder's counts. A shipped op also has its name after `shipped/`.
 const FOLDERS: [&str; 4] =
-    ["../ops/python/yardstick/fused/specs", "../ops", "../ops/examples/specs", "tests/emulator/specs"];
+    ["../ops", "../ops/python/yardstick/fused/specs", "../ops/examples/specs", "tests/emulator/specs"];
 
 /// The shipped ops, the benchmark's, the examples and the emulator's own, private ones too.
-pub struct Specs(HashMap<String, Entry>);
+pub struct Specs(Vec<(String, Entry)>);
 
 struct Entry {
     program: Program,
@@ -46,17 +45,25 @@ impl Specs {
 
     /// Every op.
     pub fn all(&self) -> impl Iterator<Item = &Program> {
-        self.0.values().map(|entry| &entry.program)
+        self.0.iter().map(|(_, entry)| &entry.program)
     }
 
     /// The op of this name.
     pub fn get(&self, op: &str) -> &Program {
-        &self.0.get(op).unwrap_or_else(|| panic!("there is no op `{op}`")).program
+        &self.entry(op).program
+    }
+
+    fn entry(&self, op: &str) -> &Entry {
+        let found = match op.strip_prefix("shipped/") {
+            Some(op) => self.0.iter().find(|(name, _)| name == op),
+            None => self.0.iter().rfind(|(name, _)| name == op),
+        };
+        &found.unwrap_or_else(|| panic!("there is no op `{op}`")).1
     }
 
     /// The op that is derived for all the gradients of this one.
     pub fn derived(&self, op: &str) -> &Program {
-        let Entry { written, derived, .. } = &self.0[op];
+        let Entry { written, derived, .. } = self.entry(op);
         derived.get_or_init(|| {
             let compiled = gk_compiler::compile_gradient(written, &Request::all(written));
             compiled.map(|compiled| Program::new(compiled.op, compiled.cuda)).unwrap_or_else(|why| panic!("{why}"))

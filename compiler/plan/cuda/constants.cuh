@@ -202,10 +202,12 @@ struct View<T, List<Sizes...>, List<Strides...>> {
     return inside;
   }
 
+  // The part that these dimensions give.
+  template <u64 DIMENSIONS = ~0ull>
   static GK_FN Index offset(const Point& p, const Subscripts<sizeof...(Sizes)>& index) {
     int i = 0;
     UIndex offset = 0;
-    ((offset += UIndex(index.at[i++]) * UIndex(Strides::get(p))), ...);
+    ((offset += DIMENSIONS >> i % 64 & 1 ? UIndex(index.at[i]) * UIndex(Strides::get(p)) : 0, i++), ...);
     return offset;
   }
 };

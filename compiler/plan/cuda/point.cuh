@@ -245,7 +245,9 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
 template <class Grid, class Plan>
 GK_FN void run_point(const Args& args) {
   PointSchedule<Grid, Plan> schedule;
-  schedule.run(args);
+  // The compiler reads a parameter again for each point, and so would share no arithmetic that starts from one.
+  const Args held = args;
+  schedule.run(held);
 }
 
 }  // namespace gk

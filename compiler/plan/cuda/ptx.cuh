@@ -131,6 +131,10 @@ GK_FN f32 exp2(f32 a) {
   return a;
 }
 
+// Towards zero, and to the nearer end of i64 from beyond it.
+GK_FN i64 truncate(f32 a) { return __float2ll_rz(a); }
+GK_FN i64 truncate(f64 a) { return __double2ll_rz(a); }
+
 // A sum that is never fused with a product before it.
 GK_FN f32 add_rounded(f32 a, f32 b) { return __fadd_rn(a, b); }
 GK_FN f64 add_rounded(f64 a, f64 b) { return __dadd_rn(a, b); }

@@ -41,10 +41,7 @@ GK_FN To convert(From value) {
   else if constexpr (same<To, bf16>)
     return ptx::round_to_bf16(before_rounding(value));
   else if constexpr (is_float<From> && !is_float<To> && !same<To, bool>)
-    return To(value != value           ? 0
-              : value >= From(0x1p63)  ? ~0ull >> 1
-              : value <= From(-0x1p63) ? 1ull << 63
-                                       : i64(value));
+    return To(ptx::truncate(value != value ? From(0) : value));
   else
     return To(value);
 }

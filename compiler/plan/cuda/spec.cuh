@@ -196,13 +196,19 @@ GK_FN auto read(At& at, Tensor<VIEW>, Fallback fallback, const I& index) {
   if constexpr (At::Hook::PROBES || !Layout::PRESENT || (At::Hook::ONLY_CACHED && !At::Cache::template has<SITE>)) {
     return Acc<T>();
   } else {
-    const bool inside = Layout::template contains<CHECKED ? u64(Launch::CHECKS[SITE]) : 0>(at.point, index);
+    constexpr u64 LEAVES = CHECKED ? u64(Launch::CHECKS[SITE]) : 0;
+    const bool inside = Layout::template contains<LEAVES>(at.point, index);
     Acc<T> value;
     if constexpr (At::Cache::template has<SITE>) {
       value = at.cache.template site<SITE>().get(at.distance);
       if (at.cache.template site<SITE>().filled) return value;
     } else {
-      value = Packet<T, 1>::load(at.point.template buffer<T>(VIEW) + Layout::offset(at.point, index), inside).get(0);
+      // From outside, it reads the start of those dimensions. So it needs no branch, and points that differ only in the
+      // other dimensions share the arithmetic.
+      const T* from = at.point.template buffer<T>(VIEW) + Layout::template offset<~LEAVES>(at.point, index) +
+                      (inside ? Layout::template offset<LEAVES>(at.point, index) : 0);
+      value = Packet<T, 1>::load(from, Layout::template contains<LEAVES>(at.point, I{})).get(0);
+      if (!inside) value = Acc<T>();
     }
     if constexpr (!same<Fallback, Zero>) value = inside ? value : fallback;
     return value;

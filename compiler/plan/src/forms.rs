@@ -3,13 +3,11 @@
 
 use gk_ir::{Dim, Environment, Expr, Form, GridId, Piece, Role, Step, TensorId, Type, VarId};
 
+use crate::costs::Costs;
 use crate::grid::{Analysis, Binding, Bound, Host, Layout};
 use crate::kernel::{Address, Wiring};
 use crate::obstacle::Obstacle;
-use crate::{Buffer, Candidates, Fragment, Kernel, LAUNCH, Plan, Planner, round_up};
-
-/// What a kernel adds to a plan that has one already, in microseconds. It starts while the one before is ending.
-const NEXT_LAUNCH: f64 = 1.5;
+use crate::{Buffer, Candidates, Fragment, Kernel, Plan, Planner, round_up};
 
 /// A form's scratch tensors may take this many bytes, or else this many times the size of the grid's own tensors.
 const SCRATCH: (i64, i64) = (1 << 30, 4);
@@ -153,14 +151,14 @@ impl<'e> Expansion<'e> {
             let wiring = Wiring { scratch: self.bytes, ..wiring.clone() };
             parts.push(part.plans.into_iter().map(|plan| rewired(plan, binding.grid, &wiring)).collect::<Vec<_>>());
         }
-        found.plans = self.combinations(&parts, &familiar);
+        found.plans = self.combinations(planner.costs, &parts, &familiar);
         Ok(found)
     }
 
     /// The first plan of every grid; then the same with one grid's plan changed; and the combinations that have run.
-    fn combinations(&self, parts: &[Vec<Plan>], familiar: &[Vec<&str>]) -> Vec<Plan> {
+    fn combinations(&self, costs: &Costs, parts: &[Vec<Plan>], familiar: &[Vec<&str>]) -> Vec<Plan> {
         let firsts: Vec<_> = parts.iter().map(|plans| &plans[0]).collect();
-        let best = self.joined(&firsts);
+        let best = self.joined(costs, &firsts);
         let slowest = firsts.iter().map(|plan| plan.cost).fold(0.0, f64::max);
         let mut all = vec![best.clone()];
         for (position, plans) in parts.iter().enumerate() {
@@ -170,23 +168,24 @@ impl<'e> Expansion<'e> {
                 chosen[position] = plan;
                 // The order is by how likely a change is to be a gain, not by how little it can lose.
                 let cost = best.cost * (plan.cost / plans[0].cost + handicap * rank as f64);
-                all.push(Plan { cost, ..self.joined(&chosen) });
+                all.push(Plan { cost, ..self.joined(costs, &chosen) });
             }
         }
         for labels in familiar {
             let chosen = parts.iter().zip(labels).map(|(plans, label)| plans.iter().find(|plan| plan.label == *label));
-            let plan = chosen.collect::<Option<Vec<_>>>().map(|chosen| self.joined(&chosen));
+            let plan = chosen.collect::<Option<Vec<_>>>().map(|chosen| self.joined(costs, &chosen));
             all.extend(plan.filter(|plan| all.iter().all(|other| other.label != plan.label)));
         }
         all
     }
 
-    fn joined(&self, plans: &[&Plan]) -> Plan {
+    fn joined(&self, costs: &Costs, plans: &[&Plan]) -> Plan {
         let labels: Vec<_> = plans.iter().map(|plan| plan.label.as_str()).collect();
         Plan {
             label: format!("{}: {}", self.form.name, labels.join(THEN)),
             schedule: plans.iter().map(|plan| plan.schedule).fold(crate::Schedule::Point, Ord::max),
-            cost: LAUNCH - NEXT_LAUNCH + plans.iter().map(|plan| plan.cost - LAUNCH + NEXT_LAUNCH).sum::<f64>(),
+            cost: plans.iter().map(|plan| plan.cost).sum::<f64>()
+                - (plans.len() - 1) as f64 * (costs.launch - costs.next_launch),
             scratch_bytes: self.bytes as usize + plans.iter().map(|plan| plan.scratch_bytes).max().unwrap_or(0),
             kernels: plans.iter().flat_map(|plan| plan.kernels.clone()).collect(),
         }

@@ -6,6 +6,7 @@
 //! grid's emitted CUDA, the device library, and constants that say how to tile, load and store.
 
 mod code;
+pub mod costs;
 mod dot;
 mod footprint;
 mod forms;
@@ -59,15 +60,14 @@ pub struct Planner<'p> {
     pub cuda: &'p [&'p str],
     /// The card.
     pub target: &'p Target,
+    /// The numbers of the cost models.
+    pub costs: &'p costs::Costs,
     /// The caller's say.
     pub preferences: Preferences,
     /// The labels of the plans that launches like this one have run. They are listed wherever they apply, since their
     /// kernels may be loaded, and then only a few others are.
     pub familiar: &'p [String],
 }
-
-/// The microseconds that a plan takes however little it has to do.
-const LAUNCH: f64 = 4.0;
 
 /// A plan is not worth timing if its estimate is this many times the best.
 const HOPELESS: f64 = 3.0;
@@ -76,7 +76,12 @@ const HOPELESS: f64 = 3.0;
 /// after that, where quick tuning will time it.
 const CLOSE: f64 = 1.6;
 
-impl Planner<'_> {
+impl<'p> Planner<'p> {
+    /// With the fitted costs, and no plans that are familiar.
+    pub fn new(cuda: &'p [&'p str], target: &'p Target, preferences: Preferences) -> Self {
+        Self { cuda, target, costs: &costs::H100, preferences, familiar: &[] }
+    }
+
     /// Lists the ways to run a grid, as it is written and in each of its forms.
     pub fn candidates(&self, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
         let (mut ways, ruled_out) = self.forms(bound, analysis);
@@ -141,7 +146,7 @@ impl Planner<'_> {
     fn as_written(&self, bound: &Bound<'_>, analysis: &Analysis, limit: f64) -> Candidates {
         let mut found = Candidates { covered: analysis.covered.clone(), ..Candidates::default() };
         let cuda = self.cuda[bound.binding.grid.0];
-        let Some(problem) = Problem::new(bound, analysis, cuda, self.target) else { return found };
+        let Some(problem) = Problem::new(bound, analysis, cuda, self) else { return found };
         dot::plan(&problem, self.preferences, self.familiar, &mut found);
         let is_forced = |plan: &Plan| Some(plan.schedule) == self.preferences.schedule;
         if !found.plans.iter().any(is_forced) {

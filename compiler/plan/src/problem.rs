@@ -8,7 +8,8 @@ use half::{bf16, f16};
 use super::linear::{Linear, Slot};
 use super::strided::{Dim, Strided};
 use super::tiling::Axis;
-use super::{Buffer, Target, product};
+use super::{Buffer, Planner, Target, product};
+use crate::costs::Costs;
 use crate::grid::{Analysis, Bound, Condition};
 
 /// Sizes that index integers of 32 bits can hold, with room for a tile's tail.
@@ -20,6 +21,7 @@ pub struct Problem<'a> {
     pub analysis: &'a Analysis,
     pub cuda: &'a str,
     pub target: &'a Target,
+    pub costs: &'a Costs,
     pub slots: Vec<SlotInfo>,
     /// The grid, then each loop, reduction and nested grid in the order written.
     pub scopes: Vec<Scope<'a>>,
@@ -94,7 +96,7 @@ struct Place {
 
 impl<'a> Problem<'a> {
     /// `None` if the grid, or its sweep, has no points.
-    pub fn new(bound: &'a Bound<'a>, analysis: &'a Analysis, cuda: &'a str, target: &'a Target) -> Option<Self> {
+    pub fn new(bound: &'a Bound<'a>, analysis: &'a Analysis, cuda: &'a str, planner: &Planner<'a>) -> Option<Self> {
         let site = |(access, map): (&gk_ir::Access, &crate::grid::AccessMap)| Site {
             view: access.view,
             is_store: map.is_store,
@@ -107,7 +109,8 @@ impl<'a> Problem<'a> {
             bound,
             analysis,
             cuda,
-            target,
+            target: planner.target,
+            costs: planner.costs,
             slots: Vec::new(),
             scopes: Vec::new(),
             sites: bound.grid.accesses.iter().zip(&analysis.accesses).map(site).collect(),

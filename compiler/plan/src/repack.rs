@@ -113,7 +113,11 @@ impl Repack {
     /// The time that a launch of these copies takes, in microseconds.
     pub fn cost<'r>(problem: &Problem<'_>, repacks: impl IntoIterator<Item = &'r Repack>) -> f64 {
         let bytes: f64 = repacks.into_iter().map(|repack| repack.read + repack.bytes() as f64).sum();
-        if bytes == 0.0 { 0.0 } else { 1.3 + 1.1 * bytes / problem.target.bytes_per_microsecond() }
+        if bytes == 0.0 {
+            0.0
+        } else {
+            problem.costs.repack_launch + problem.costs.repack_traffic * bytes / problem.target.bytes_per_microsecond()
+        }
     }
 
     /// One kernel that makes all these copies.

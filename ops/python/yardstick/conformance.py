@@ -153,16 +153,17 @@ def expectations(case: Case, host: list[Tensor], upstream: Tensor | None, native
     reference = function(TORCH, case.op)
     wide = [x.double().contiguous() if x.is_floating_point() else x for x in host]
     seed = None if upstream is None else upstream.cpu().double().contiguous()
+    # Equal terms round the same way.
+    repeats = 16 if "broadcast" in (case.upstream, *(o.layout for o in case.operands)) else 1
     if case.op in NORMALISING:
         output, *gradients = evaluate(reference, wide, case.options, seed)
         # Attention rounds its weights to the inputs' type, and the gradients of its scores too, which partly cancel.
         rounding = 2**19 * torch.finfo(host[0].dtype).eps if case.op == "attention" else 0
-        sized = [(output, 16 + rounding), *((gradient, 16 + 4 * rounding) for gradient in gradients)]
+        sized = [(output, 16 + rounding), *((gradient, 16 * repeats + 4 * rounding) for gradient in gradients)]
         return [(want, host[0].dtype, torch.full_like(want, scale * greatest(want))) for want, scale in sized]
     sizes = wide if case.op.startswith("max_pool") else [x.abs() for x in wide]
     magnitudes = evaluate(reference, sizes, case.options, None if seed is None else seed.abs())
-    if "broadcast" in (case.upstream, *(o.layout for o in case.operands)):  # equal terms round the same way
-        magnitudes = [16 * m for m in magnitudes]
+    magnitudes = [repeats * m for m in magnitudes]
     dtypes = (t.dtype for t in native + host)
     summed: list[Expectation] = list(
         zip(evaluate(reference, wide, case.options, seed), dtypes, magnitudes, strict=False)

@@ -9,7 +9,7 @@ use gk::{DType, Device, Schedule, Tensor};
 use gk_ops::{conv2d, flip};
 use serde_json::json;
 
-use crate::pytorch::{Case, Recorded, cases};
+use crate::pytorch::{Case, Recorded, cases, rounded_cases};
 use crate::{counting, cpu, floats, message, values};
 
 /// cudarc waits for the whole card when it makes a first stream, which would spoil another test's capture.
@@ -82,6 +82,7 @@ fn views_and_fills_work_on_a_card() {
 fn effects_and_derived_gradients_work_on_a_card() {
     crate::launchers::check_effects(&card());
     crate::launchers::check_derived_gradients(&card());
+    rounded_cases().iter().for_each(|case| case.check_rounded(&card()));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 """Writes pytorch.json: PyTorch's results and gradients for a few calls of each op.
 
-The inputs are small whole numbers, so every sum is exact in f16 and wider types, in any order.
+The inputs are small whole numbers, so every sum in `CALLS` is exact in f16 and wider types, in any order. The results
+of `ROUNDED` are not whole, and are compared within a tolerance.
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,22 @@ CALLS: list[tuple[str, list[list[int]], dict[str, Any]]] = [
     ("flip", [[2, 3, 4, 2]], {"dims": [-2, 0]}),
     ("flip", [[]], {"dims": [0]}),
 ]
+ROUNDED: list[tuple[str, list[list[int]], dict[str, Any]]] = [
+    ("attention", [[1, 2, 3, 4], [1, 2, 5, 4], [1, 2, 5, 2], [1, 2, 3, 5]], {}),
+    ("attention", [[1, 4, 3, 2], [1, 2, 4, 2], [1, 2, 4, 3]], {"is_causal": True, "scale": 0.25, "enable_gqa": True}),
+    ("softmax", [[2, 3, 5]], {}),
+    ("layer_norm", [[3, 6], [6], [6]], {"eps": 0.5}),
+    ("rms_norm", [[3, 6], [6]], {"eps": 0.5}),
+    ("group_norm", [[2, 4, 2, 3], [4], [4]], {"num_groups": 2, "eps": 0.5}),
+]
+# Where PyTorch's name or arguments differ.
+FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "attention": F.scaled_dot_product_attention,
+    "softmax": lambda x: x.softmax(-1),
+    "layer_norm": lambda x, *affine, eps: F.layer_norm(x, x.shape[-1:], *affine, eps),
+    "rms_norm": lambda x, weight, eps: F.rms_norm(x, x.shape[-1:], weight, eps),
+    "group_norm": lambda x, weight, bias, num_groups, eps: F.group_norm(x, num_groups, weight, bias, eps),
+}
 
 
 def whole(shape: list[int]) -> torch.Tensor:
@@ -38,12 +56,13 @@ def whole(shape: list[int]) -> torch.Tensor:
 
 
 def describe(tensor: torch.Tensor) -> dict[str, Any]:
-    return {"shape": list(tensor.shape), "values": tensor.detach().long().flatten().tolist()}
+    values = [round(value) if value.is_integer() else round(value, 7) for value in tensor.double().flatten().tolist()]
+    return {"shape": list(tensor.shape), "values": values}
 
 
 def case(op: str, shapes: list[list[int]], options: dict[str, Any]) -> dict[str, Any]:
     inputs = [whole(shape).requires_grad_() for shape in shapes]
-    result = getattr(F if hasattr(F, op) else torch, op)(*inputs, **options)
+    result = (FUNCTIONS.get(op) or getattr(F if hasattr(F, op) else torch, op))(*inputs, **options)
     outputs = result if isinstance(result, tuple) else (result,)
     upstream = whole(list(outputs[0].shape))
     return {
@@ -57,5 +76,8 @@ def case(op: str, shapes: list[list[int]], options: dict[str, Any]) -> dict[str,
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    cases = ",\n".join(json.dumps(case(*call), separators=(",", ":")) for call in CALLS)
-    Path(__file__).with_suffix(".json").write_text(f'{{"version":1,"cases":[\n{cases}\n]}}\n')
+    cases, rounded = (
+        ",\n".join(json.dumps(case(*call), separators=(",", ":")) for call in calls) for calls in (CALLS, ROUNDED)
+    )
+    text = f'{{"version":1,"cases":[\n{cases}\n],"rounded":[\n{rounded}\n]}}\n'
+    Path(__file__).with_suffix(".json").write_text(text)

@@ -1,7 +1,10 @@
 //! Every op and gradient against the values that `pytorch.py` recorded.
 
 use gk::{DType, Device, Result, Tensor};
-use gk_ops::{conv_transpose1d, conv1d, conv2d, flip, max_pool2d, max_pool2d_with_indices, mv, outer};
+use gk_ops::{
+    attention, conv_transpose1d, conv1d, conv2d, flip, group_norm, layer_norm, max_pool2d, max_pool2d_with_indices, mv,
+    outer, rms_norm, softmax,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -34,10 +37,20 @@ impl Recorded {
     }
 }
 
+/// The cases whose results are whole numbers.
 pub fn cases() -> Vec<Case> {
+    read("cases")
+}
+
+/// The others.
+pub fn rounded_cases() -> Vec<Case> {
+    read("rounded")
+}
+
+fn read(list: &str) -> Vec<Case> {
     let mut file: Value = serde_json::from_str(include_str!("pytorch.json")).unwrap();
     assert_eq!(file["version"], 1);
-    serde_json::from_value(file["cases"].take()).unwrap()
+    serde_json::from_value(file[list].take()).unwrap()
 }
 
 impl Case {
@@ -92,6 +105,29 @@ impl Case {
                 let dims: Vec<i64> = self.option("dims").unwrap();
                 vec![Some(flip(input, &dims)?), flip::backward(flip::Wanted::ALL, dy, input, &dims)?.input]
             }
+            "attention" => {
+                let (options, bias) = (options!(attention: is_causal, scale, enable_gqa), inputs.get(3));
+                let (key, value) = (&inputs[1], &inputs[2]);
+                let d = attention::backward(attention::Wanted::ALL, dy, input, key, value, bias, None, &options)?;
+                vec![Some(attention(input, key, value, bias, None, &options)?), d.query, d.key, d.value, d.bias]
+            }
+            "softmax" => vec![Some(softmax(input)?), softmax::backward(softmax::Wanted::ALL, dy, input)?.input],
+            "layer_norm" => {
+                let (options, weight, bias) = (options!(layer_norm: eps), inputs.get(1), inputs.get(2));
+                let d = layer_norm::backward(layer_norm::Wanted::ALL, dy, input, weight, bias, &options)?;
+                vec![Some(layer_norm(input, weight, bias, &options)?), d.input, d.weight, d.bias]
+            }
+            "rms_norm" => {
+                let (options, weight) = (options!(rms_norm: eps), inputs.get(1));
+                let d = rms_norm::backward(rms_norm::Wanted::ALL, dy, input, weight, &options)?;
+                vec![Some(rms_norm(input, weight, &options)?), d.input, d.weight]
+            }
+            "group_norm" => {
+                let (options, weight, bias) = (options!(group_norm: eps), inputs.get(1), inputs.get(2));
+                let groups = self.option("num_groups").unwrap();
+                let d = group_norm::backward(group_norm::Wanted::ALL, dy, input, groups, weight, bias, &options)?;
+                vec![Some(group_norm(input, groups, weight, bias, &options)?), d.input, d.weight, d.bias]
+            }
             other => panic!("no launcher is listed for {other}"),
         };
         Ok(results.into_iter().flatten().collect())
@@ -115,16 +151,29 @@ impl Case {
             assert_eq!(results, self.results, "{} {:?}", self.op, self.options);
         }
     }
+
+    /// The tolerances are shares of a result's largest value.
+    pub fn check_rounded(&self, device: &Device) {
+        for (results, tolerance) in self.results_on(device).into_iter().zip([1e-5, 4e-3]) {
+            assert_eq!(results.len(), self.results.len(), "{}", self.op);
+            for (found, expected) in results.iter().zip(&self.results) {
+                let allowed = tolerance * expected.values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+                let is_close = found.values.iter().zip(&expected.values).all(|(a, b)| (a - b).abs() <= allowed);
+                assert!(is_close && found.shape == expected.shape, "{}: {found:?} is not {expected:?}", self.op);
+            }
+        }
+    }
 }
 
 #[test]
 fn the_cpu_device_gives_pytorchs_values() {
     cases().iter().for_each(|case| case.check(&cpu()));
+    rounded_cases().iter().for_each(|case| case.check_rounded(&cpu()));
 }
 
 #[test]
 fn every_public_op_has_a_case() {
-    let cases = cases();
+    let cases: Vec<_> = cases().into_iter().chain(rounded_cases()).collect();
     for op in gk_ops::PROGRAMS.iter().map(|program| program.op().unwrap()).filter(|op| !op.private) {
         assert!(cases.iter().any(|case| case.op == op.name), "add {} to pytorch.py", op.name);
     }

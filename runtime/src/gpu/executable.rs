@@ -62,8 +62,7 @@ impl Executable {
             Tuning::Fast => history.recent_plans(&family_keys(stream.target(), bound, cuda, settings)),
             _ => Vec::new(),
         };
-        let planner =
-            Planner { cuda: sources, target: stream.target(), preferences: settings.preferences, familiar: &familiar };
+        let planner = Planner { familiar: &familiar, ..Planner::new(sources, stream.target(), settings.preferences) };
         let candidates = planner.candidates(bound, analysis);
         if let Some(slow) = candidates.slow.as_ref().filter(|_| history.is_first_warning()) {
             report!(WARN, "plan", "{}: {slow}", bound.op.name);

@@ -168,9 +168,8 @@ impl<'a> Call<'a> {
             let (bound, analysis) = self.analyse(launch);
             let forced = schedules.iter().map(|&schedule| Preferences { schedule: Some(schedule), ..*preferences });
             let all = [*preferences].into_iter().chain(forced);
-            let plans = all.flat_map(|preferences| {
-                Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis).plans
-            });
+            let plans = all
+                .flat_map(|preferences| Planner::new(&cuda, target, preferences).candidates(&bound, &analysis).plans);
             let mut labels = HashSet::new();
             plans.filter(|plan| labels.insert(plan.label.clone())).collect()
         });

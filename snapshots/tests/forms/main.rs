@@ -5,6 +5,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod random;
+mod sweeps;
 
 use gk_compiler::{CompiledOp, Shipped};
 use gk_snapshots::Specs;
@@ -46,7 +47,10 @@ fn every_op_and_form_prints_as_a_spec_that_compiles() {
         assert_eq!(op.verify(), Ok(()), "{}", op.name);
         for way in op.forms.iter().map(|form| op.with_form(form)).chain([op.clone()]) {
             let again = compile(&way.to_string()).op;
-            assert_eq!(again.written_grids().len(), way.written_grids().len(), "{way}");
+            // Compiling joins the grids that a form has apart.
+            let joined = again.forms.iter().filter(|form| form.name == gk_ir::Form::APART).count();
+            let grids = again.written_grids().len();
+            assert!((grids..=grids + joined).contains(&way.written_grids().len()), "{way}");
         }
     }
 }

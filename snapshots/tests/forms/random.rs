@@ -169,5 +169,5 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let read = |text: String| text.split_once("..").map(|(low, high)| low.parse().unwrap()..high.parse().unwrap());
     let seeds = env::var("GK_RANDOM_SEEDS").ok().map_or(0..100, |text| read(text).expect("a range such as 0..8"));
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
-    assert_eq!(Vec::from_iter(words), ["like", "phases", "plain", "shared", "split", "strips"]);
+    assert_eq!(Vec::from_iter(words), ["inline", "like", "phases", "plain", "shared", "split", "strips", "sweep"]);
 }

@@ -12,74 +12,10 @@ use std::env;
 use std::fmt::Write;
 use std::path::Path;
 
-use gk::call::{GradArgument, Prepared, Program, Value};
 use gk::gpu::Compiler;
-use gk::grid::{Analysis, Bound};
-use gk::plan::{self, Plan, Planner, Preferences, Schedule, Target};
-use gk_ir::{Grad, Role};
-use gk_snapshots::{Line, Specs};
+use gk::plan::{self, Plan, Schedule, Target};
+use gk_snapshots::{Call, Specs, calls};
 use rayon::prelude::*;
-
-/// One call of an op.
-struct Call<'a> {
-    name: String,
-    program: &'a Program,
-    prepared: Prepared,
-    preferences: Preferences,
-}
-
-impl Call<'_> {
-    /// The candidates for each launch.
-    fn plans(&self, target: &Target, schedule: Option<Schedule>) -> Vec<Vec<Plan>> {
-        let cuda = self.program.cuda().unwrap();
-        let plans = self.prepared.launches().iter().map(|launch| {
-            let bound = Bound::new(self.prepared.op(), &launch.binding).unwrap();
-            let analysis = Analysis::new(&bound).unwrap();
-            let mut preferences = self.preferences;
-            preferences.schedule = schedule;
-            Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis).plans
-        });
-        plans.collect()
-    }
-}
-
-fn calls(specs: &Specs) -> Vec<Call<'_>> {
-    let mut calls = Vec::new();
-    for text in include_str!("layers.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let (name, line) = text.split_once(' ').map(|(name, rest)| (name, Line::parse(rest))).unwrap();
-        let (program, preferences) = (specs.get(&line.op), line.preferences);
-        let op = program.op().unwrap();
-        let forward = program.prepare(&line.arguments(op)).unwrap();
-        if line.has("derived") {
-            let (program, upstream) = (specs.derived(&line.op), forward.outputs().cloned().map(Value::Tensor));
-            let prepared = program.prepare(&upstream.chain(line.arguments(op)).collect::<Vec<_>>()).unwrap();
-            calls.push(Call { name: name.into(), program, prepared, preferences });
-            continue;
-        }
-        let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
-        let mut backward = Vec::new();
-        for grad in grads.iter().filter(|grad| forward.layout(grad.inputs[0]).is_some()) {
-            let program = specs.get(&grad.op);
-            let value = |argument| match argument {
-                GradArgument::Value(value) => value,
-                GradArgument::Tensor(id) => {
-                    let id = if let Role::Upstream(output) = op.tensors[id.0].role { output } else { id };
-                    forward.layout(id).cloned().map_or(Value::Omitted, Value::Tensor)
-                }
-            };
-            let arguments = forward.grad_arguments(grad, program.op().unwrap()).unwrap();
-            let prepared = program.prepare(&arguments.into_iter().map(value).collect::<Vec<_>>()).unwrap();
-            let inputs: Vec<_> = grad.inputs.iter().map(|input| &*op.tensors[input.0].name).collect();
-            let name = format!("{name} d({})", inputs.join(", "));
-            backward.push(Call { name, program, prepared, preferences });
-        }
-        calls.push(Call { name: name.into(), program, prepared: forward, preferences });
-        calls.extend(backward);
-    }
-    let words = env::var("GK_LAYERS").unwrap_or_default();
-    calls.retain(|call| words.split_whitespace().all(|word| call.name.contains(word)));
-    calls
-}
 
 fn plans_wanted() -> usize {
     env::var("GK_LAYER_PLANS").map_or(1, |count| count.parse().unwrap())

@@ -57,7 +57,7 @@ impl Explain {
             writeln!(out, "\ngrid at {}, with {bits}-bit indices", op.cite(bound.grid.at))?;
             let candidates = |schedule| {
                 let preferences = Preferences { schedule, tf32: self.call.tf32() };
-                Planner { cuda: &cuda, target, preferences, familiar: &[] }.candidates(&bound, &analysis)
+                Planner::new(&cuda, target, preferences).candidates(&bound, &analysis)
             };
             let found = candidates(self.call.schedule.map(gk::Schedule::planned));
             for fresh in call.prepared.fresh().iter().filter(|fresh| fresh.first_launch == Some(position)) {

@@ -1,7 +1,4 @@
 //! Estimates the time of a dot's kernels from whichever unit of a multiprocessor is busiest.
-//!
-//! The numbers were fitted to single launches of the benchmark's layers on an H100, so they include a launch and a
-//! cold cache. `GK_LOG=info` prints each estimate beside its time.
 
 use gk_ir::DType;
 
@@ -14,49 +11,46 @@ use super::traffic::Traffic;
 use crate::point::Finish;
 use crate::problem::size_penalty;
 use crate::repack::Repack;
-use crate::{LAUNCH, Schedule, cdiv, overlapped};
-
-pub const CYCLES_PER_MICROSECOND: f64 = 1700.0;
-
-/// The bytes that the L2 cache gives a multiprocessor in a cycle: when all of them ask, and when few do.
-pub const L2_BYTES: (f64, f64) = (53.0, 86.0);
-
-/// The cycles from asking for a step to having it, and from a block's start to its first multiply.
-const LATENCY: f64 = 1430.0;
-pub const START: f64 = 600.0;
+use crate::{Schedule, cdiv, overlapped};
 
 /// A store whose addresses are not known.
 const SCATTERED: Traffic = Traffic { instructions: 1.0 / 32.0, lines: 0.25, sectors: 0.25, partial: 0.25 };
 
 pub fn estimate(config: &Config<'_>) -> f64 {
     let (problem, sides) = (config.problem(), config.sides);
-    let arrangement = sides.arrangement;
+    let (arrangement, costs) = (sides.arrangement, problem.costs);
     // Microseconds for each access to the L2 cache that every point of the grid makes.
     let per_point = problem.points(0) as f64 / f64::from(problem.target.multiprocessors) / 7600.0;
     let bandwidth = problem.target.bytes_per_microsecond();
 
     let operands: f64 = arrangement.operands.iter().map(|operand| operand.bytes).sum();
-    let memory = 0.84 * (operands + arrangement.product.other_bytes) / bandwidth;
+    let memory = costs.dot_traffic * (operands + arrangement.product.other_bytes) / bandwidth;
     let stores = stores(config);
     let patched_lines = if stores.partial > 0.0 { stores.lines } else { 0.0 };
-    let stores = per_point * (3.0 * stores.sectors + 12.0 * stores.partial + 15.0 * patched_lines);
-    let main = (cycles(config) / CYCLES_PER_MICROSECOND).hypot(memory).hypot(stores);
+    let stores = per_point
+        * (costs.stored_sector * stores.sectors
+            + costs.partial_sector * stores.partial
+            + costs.partial_line * patched_lines);
+    let main = (cycles(config) / costs.dot_clock).hypot(memory).hypot(stores);
 
     let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(Arranged::repacks));
     let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
-    let finish = 0.2 + 1.45 * config.partial_bytes() as f64 / bandwidth;
-    let finish =
-        if config.splits > 1 { finish + per_point * (11.0 * finished.lines + 4.0 * finished.partial) } else { 0.0 };
+    let finish = costs.split_launch + costs.split_traffic * config.partial_bytes() as f64 / bandwidth;
+    let finish = if config.splits > 1 {
+        finish + per_point * (costs.split_line * finished.lines + costs.split_partial * finished.partial)
+    } else {
+        0.0
+    };
     let finish = finish + problem.whole.map_or(0.0, |whole| Finish::cost(whole, config.columns.tiles));
     let [by_rows, by_columns] = &sides.block_sizes;
-    (LAUNCH + repacks + main * if config.is_cramped() { 1.04 } else { 1.0 } + finish)
+    (costs.launch + repacks + main * if config.is_cramped() { 1.04 } else { 1.0 } + finish)
         * size_penalty(config.rows.extent, by_rows)
         * size_penalty(config.columns.extent, by_columns)
 }
 
 /// The cycles of the multiprocessor that has the most tiles.
 fn cycles(config: &Config<'_>) -> f64 {
-    let (sides, warpgroups) = (config.sides, config.warpgroups);
+    let (sides, warpgroups, costs) = (config.sides, config.warpgroups, config.problem().costs);
     let multiprocessors = i64::from(config.problem().target.multiprocessors);
     let work = config.tiles().saturating_mul(config.splits);
     let tiles = cdiv(work, multiprocessors) as f64;
@@ -69,19 +63,19 @@ fn cycles(config: &Config<'_>) -> f64 {
         [0, 1].map(|side| load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]));
     let once = config.stays.map_or((0.0, 0.0), |side| std::mem::take(&mut loads[side]));
     let (bytes, issue) = (loads[0].0 + loads[1].0, loads[0].1 + loads[1].1);
-    let l2 = bytes / (L2_BYTES.0 / busy).min(L2_BYTES.1);
-    let latency = LATENCY / ((config.stages - 1) as f64 * blocks);
+    let l2 = bytes / (costs.l2_busy / busy).min(costs.l2_idle);
+    let latency = costs.step_latency / ((config.stages - 1) as f64 * blocks);
     let multiply = multiply(config, together);
     let step = match config.is_wgmma() {
         true => busiest(&[multiply, l2, issue / blocks, latency]),
-        false => busiest(&[multiply + issue / 3.0, l2, latency]),
+        false => busiest(&[multiply + issue / costs.shared_issue, l2, latency]),
     };
     let steps = if config.splits > 1 { cdiv(sides.steps.1, config.splits) as f64 } else { sides.steps.0 };
     let (sum, epilogue, rounds) = (steps * step, epilogue(config), (tiles / together).ceil());
     let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
-    let first_step = busiest(&[step, issue + once.1, blocks * (bytes + once.0) / L2_BYTES.0]);
+    let first_step = busiest(&[step, issue + once.1, blocks * (bytes + once.0) / costs.l2_busy]);
     let first_tile = if config.stays.is_some() { steps * (first_step - step) } else { 0.0 };
-    starts * START + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+    starts * costs.block_start + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
 }
 
 /// The time of a step whose parts overlap well.
@@ -93,7 +87,7 @@ pub fn busiest(cycles: &[f64]) -> f64 {
 fn multiply(config: &Config<'_>, together: f64) -> f64 {
     let (rows, columns) = (config.rows.extent as f64, config.columns.width() as f64);
     let (arrangement, m_tiles) = (config.sides.arrangement, config.warpgroups.m_tiles as f64);
-    let filled = arrangement.slices() as f64 / 4.0;
+    let (filled, costs) = (arrangement.slices() as f64 / 4.0, config.problem().costs);
     let alone = config.warpgroups.groups as f64 * together < 2.0;
     match arrangement.schedule {
         // Each instruction reads its 64 rows and all its columns from shared memory.
@@ -101,26 +95,29 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             // A patch that is transposed passes through the same memory again.
             let again = |side: &Side| match &side.loader {
                 Loader::TmaTransposed(patch, transpose) => {
-                    2.5 * (side.patch_lines() / patch.lines() * transpose.used) as f64
+                    costs.patch_change * (side.patch_lines() / patch.lines() * transpose.used) as f64
                 }
-                Loader::Transformed(..) => 2.5 * side.patch_lines() as f64,
-                Loader::RegisterTransposed(..) => 8.0 * side.patch_lines() as f64,
+                Loader::Transformed(..) => costs.patch_change * side.patch_lines() as f64,
+                Loader::RegisterTransposed(..) => costs.patch_write * side.patch_lines() as f64,
                 _ => 0.0,
             };
             let transposed = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
-            let reads =
-                rows / 64.0 * (64.0 + columns) * filled + 0.2 * config.stage_bytes() as f64 / 128.0 + transposed;
-            busiest(&[rows * columns / 32.0 * filled, reads, 245.0])
+            let reads = rows / 64.0 * (64.0 + columns) * filled
+                + costs.stage_write * config.stage_bytes() as f64 / 128.0
+                + transposed;
+            busiest(&[rows * columns / 32.0 * filled, reads, costs.wgmma_step])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {
             let reads = rows / 16.0 * (16.0 + columns / m_tiles) * filled + config.stage_bytes() as f64 / 128.0;
-            overlapped(&[rows * columns / 21.0 * filled, reads]) * if alone { 1.4 } else { 1.0 }
+            overlapped(&[rows * columns / costs.mma_rate * filled, reads]) * if alone { costs.mma_alone } else { 1.0 }
         }
         _ => {
-            let rate = if arrangement.product.dtype == DType::F64 { 64.0 } else { 140.0 };
-            let reads = 1.0 + 0.8 / m_tiles + 6.0 / columns;
-            rows * columns * arrangement.product.depth() as f64 * filled / rate * reads * if alone { 1.3 } else { 1.0 }
+            let rate = costs.fma_rate / if arrangement.product.dtype == DType::F64 { 2.2 } else { 1.0 };
+            let reads = 1.0 + costs.fma_rows / m_tiles + costs.fma_columns / columns;
+            rows * columns * arrangement.product.depth() as f64 * filled / rate
+                * reads
+                * if alone { costs.fma_alone } else { 1.0 }
         }
     }
 }
@@ -128,37 +125,53 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
 /// The bytes that one step of an operand takes from the L2 cache, and the cycles that its loaders spend.
 fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
     let (steps, depth) = (&config.sides.arrangement.steps, config.sides.arrangement.product.depth() as f64);
-    let filled = operand.filled(steps, &side.chunks);
+    let (filled, costs) = (operand.filled(steps, &side.chunks), config.problem().costs);
     let (extent, chunks) = (side.width() as f64, (side.width() / side.chunks.size()) as f64);
     let bytes = extent * LINE_BYTES as f64 * filled;
     let taps = config.sides.arrangement.taps() as f64;
     let patch = side.patch_bytes() as f64 * filled / taps;
     // The TMA is slow to fill a line that the tensor has only part of.
     let lines = if operand.transposed { side.chunks.tiled().next() } else { steps.tiled().next() };
-    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| 4.0 / run.count() as f64);
+    let line = 1.0 + lines.filter(|_| filled < 1.0).map_or(0.0, |run| costs.short_line / run.count() as f64);
     let used = config.sides.arrangement.used_depth() as f64;
     match &side.loader {
         Loader::Halo(..) => (patch, 10.0),
-        Loader::TmaTransposed(..) => (patch, (400.0 + 2.5 * side.patch_lines() as f64) / taps),
-        // Each of 96 threads takes 16 bytes at a time, and issues an instruction every other cycle.
+        Loader::TmaTransposed(..) => {
+            (patch, (costs.change_start + costs.transpose_line * side.patch_lines() as f64) / taps)
+        }
+        // Each of 96 threads takes 16 bytes at a time.
         Loader::Transformed(..) => {
             let each = 8.0 * (config.sides.arrangement.product.term_work + 1.0) + 16.0;
-            (patch, (400.0 + side.patch_lines() as f64 / 12.0 * each * 2.0) / taps)
+            (patch, (costs.change_start + side.patch_lines() as f64 / 12.0 * each * costs.transform_instruction) / taps)
         }
-        Loader::Box(_) => (bytes, 15.0 * chunks + 1.1 * extent * line),
-        Loader::Window(_) => (bytes, 20.0 * chunks + extent * line),
+        Loader::Box(_) => (bytes, costs.box_copy * chunks + costs.box_line * extent * line),
+        Loader::Window(_) => (bytes, costs.window_copy * chunks + extent * line),
         Loader::RegisterTransposed(..) => {
             let bursts = config
                 .transpose_work(side)
                 .map_or(0, |transpose_work| cdiv(transpose_work.blocks, transpose_work.batch));
-            (patch, 1380.0 * bursts as f64 / taps + patch * if config.lean { 0.055 } else { 0.1 })
+            (
+                patch,
+                costs.transpose_burst * bursts as f64 / taps
+                    + patch * if config.lean { costs.lean_transpose_byte } else { costs.transpose_byte },
+            )
         }
         Loader::Gather(_) => {
             let Traffic { instructions, lines, sectors, partial } = side.traffic;
-            let each = 8.0 * instructions + 0.26 * lines + 0.1 * sectors;
-            (bytes * (1.0 + 0.77 * partial * depth), 50.0 + extent * used * each * if config.lean { 0.97 } else { 1.0 })
+            let each =
+                costs.gather_instruction * instructions + costs.gather_line * lines + costs.gather_sector * sectors;
+            (
+                bytes * (1.0 + costs.gather_waste * partial * depth),
+                costs.gather_start + extent * used * each * if config.lean { 0.97 } else { 1.0 },
+            )
         }
-        Loader::Computed => (bytes, 600.0 + (0.9 + 0.1 * config.sides.arrangement.product.term_work) * extent * depth),
+        Loader::Computed => (
+            bytes,
+            costs.computed_start
+                + (costs.computed_element + costs.computed_work * config.sides.arrangement.product.term_work)
+                    * extent
+                    * depth,
+        ),
     }
 }
 
@@ -174,19 +187,23 @@ fn stores(config: &Config<'_>) -> Traffic {
 
 /// The cycles in which a group stores its share of a tile.
 fn epilogue(config: &Config<'_>) -> f64 {
+    let costs = config.problem().costs;
     let own = match config.epilogue {
         _ if !config.problem().has_stores() => 0.0,
-        Epilogue::Direct => 10.0,
-        Epilogue::Split => 4.5,
-        Epilogue::Staged { .. } => 1.2,
-        Epilogue::Interleaved(interleaving) => 6.0 + 1500.0 / interleaving.segment_bytes() as f64,
+        Epilogue::Direct => costs.direct_store,
+        Epilogue::Split => costs.split_store,
+        Epilogue::Staged { .. } => costs.staged_store,
+        Epilogue::Interleaved(interleaving) => {
+            costs.interleaved_store + costs.interleaved_segment / interleaving.segment_bytes() as f64
+        }
     };
     let traffic = stores(config);
     let product = config.sides.arrangement.product;
     let stores = product.stores.len().max(1) as f64;
     // The fitted numbers already have a little arithmetic in them.
-    let arithmetic = 2.0 * (product.result_work - 4.0).max(0.0) + 6.0 * product.loop_work;
-    let each = stores * (own + 900.0 * traffic.instructions + 65.0 * traffic.lines) + arithmetic;
+    let arithmetic = costs.result_work * (product.result_work - 4.0).max(0.0) + costs.loop_work * product.loop_work;
+    let each =
+        stores * (own + costs.store_instruction * traffic.instructions + costs.store_line * traffic.lines) + arithmetic;
     let groups = (config.warpgroups.rows() / (64 * config.warpgroups.m_tiles)) as f64;
-    800.0 + (config.warpgroups.m_tiles * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
+    costs.epilogue_start + (config.warpgroups.m_tiles * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
 }

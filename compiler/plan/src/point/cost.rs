@@ -1,26 +1,10 @@
 //! Estimates the time of a point kernel from its instructions, its traffic and how much of that is in flight at once.
-//!
-//! The numbers were fitted as those of `dot/cost.rs` were.
 
 use super::layout::{Access, Layout, Phase};
 use super::shape::Shape;
 use crate::problem::{Problem, size_penalty};
 use crate::repack::Repack;
-use crate::{LAUNCH, cdiv, overlapped};
-
-const CYCLES_PER_MICROSECOND: f64 = 1750.0;
-
-/// The warp instructions that a multiprocessor issues in a cycle, in practice.
-const ISSUE_RATE: f64 = 3.5;
-
-/// The cycles that a load from memory takes under load.
-const LATENCY: f64 = 750.0;
-
-/// The fewest cycles between the starts of two blocks on a multiprocessor.
-const BLOCK_CYCLES: f64 = 280.0;
-
-/// The microseconds that the kernel which merges parts adds.
-pub const FINISH: f64 = 1.8;
+use crate::{cdiv, overlapped};
 
 /// What a warp spends between two fetches.
 #[derive(Default)]
@@ -37,17 +21,20 @@ struct Effort {
 /// The time of the arithmetic alone.
 pub fn floor(problem: &Problem<'_>, shape: &Shape) -> f64 {
     let staged: f64 = shape.stages.iter().map(|stage| stage.work * problem.points(stage.scope) as f64).sum();
-    let per_cycle = 32.0 * ISSUE_RATE * f64::from(problem.target.multiprocessors);
+    let per_cycle = 32.0 * problem.costs.issue_rate * f64::from(problem.target.multiprocessors);
     let shared = shape.lets.iter().filter(|(_, slots)| slots.len() < shape.order.len()).map(|(work, _)| work);
-    problem.points(0) as f64 * (shape.work - shared.sum::<f64>() + staged) / per_cycle / CYCLES_PER_MICROSECOND
+    problem.points(0) as f64 * (shape.work - shared.sum::<f64>() + staged) / per_cycle / problem.costs.point_clock
 }
 
 pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
-    let lanes = layout.points.size() as f64;
+    let (lanes, costs) = (layout.points.size() as f64, problem.costs);
     let coordinates = layout.points.0.iter().map(|run| run.axes.len()).sum::<usize>() as f64;
     let flat = layout.points.0.iter().any(|run| run.axes.len() > 1);
-    let mut total =
-        Effort { instructions: 20.0 + 5.0 * coordinates * if flat { 0.6 * lanes } else { 1.0 }, ..Effort::default() };
+    let mut total = Effort {
+        instructions: costs.thread_start
+            + costs.coordinate * coordinates * if flat { costs.flat_coordinate * lanes } else { 1.0 },
+        ..Effort::default()
+    };
     let mut waits = 0.0;
     for (i, phase) in layout.phases.iter().enumerate() {
         let stage = shape.stages.get(i);
@@ -58,8 +45,8 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
         }
         let rounds = cdiv(phase.steps.count(), layout.team * layout.splits) as f64;
         if stage.is_some() {
-            effort.instructions += 4.0 + 5.0 * (phase.steps.0.len() as f64 - 1.0).max(0.0);
-            total.instructions += 2.5 * lanes * (layout.team as f64).log2();
+            effort.instructions += costs.step_start + costs.coordinate * (phase.steps.0.len() as f64 - 1.0).max(0.0);
+            total.instructions += costs.exchange * lanes * (layout.team as f64).log2();
         }
         let unroll = if stage.is_some() { phase.unroll() as f64 } else { 1.0 };
         waits += if effort.registers > 0.0 { (rounds / unroll).ceil() } else { 0.0 };
@@ -76,22 +63,24 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
     let blocks = cdiv(layout.blocks(), problem.target.multiprocessors.into()) as f64;
     let warps = blocks * (layout.threads / 32) as f64;
     // One warp alone issues an instruction every few cycles.
-    let serial = (warps / resident).ceil() * (waits.max(0.5) * LATENCY + 2.0 * total.instructions);
-    let issue = warps * total.instructions * spilling / ISSUE_RATE;
-    let cycles = [issue, 0.85 * warps * total.passes, warps * total.l2, serial, blocks * BLOCK_CYCLES];
+    let serial =
+        (warps / resident).ceil() * (waits.max(0.5) * costs.load_latency + costs.lone_instruction * total.instructions);
+    let issue = warps * total.instructions * spilling / costs.issue_rate;
+    let cycles = [issue, costs.l1_pass * warps * total.passes, warps * total.l2, serial, blocks * costs.block_interval];
     let parts = if layout.splits > 1 { (layout.splits * problem.points(0) * layout.value_bytes) as f64 } else { 0.0 };
-    let memory = 0.9 * (shape.bytes + parts) / problem.target.bytes_per_microsecond();
+    let memory = costs.point_traffic * (shape.bytes + parts) / problem.target.bytes_per_microsecond();
     // The card is only partly busy while its first and last threads run.
-    let ramp = 0.3 * (waits.max(0.5) * LATENCY + total.instructions * resident.min(warps) / ISSUE_RATE);
-    let ramp = ramp.min(0.15 * serial.max(issue)) / CYCLES_PER_MICROSECOND;
-    let main = overlapped(&[overlapped(&cycles) / CYCLES_PER_MICROSECOND, memory]) + ramp;
+    let ramp = costs.ramp
+        * (waits.max(0.5) * costs.load_latency + total.instructions * resident.min(warps) / costs.issue_rate);
+    let ramp = ramp.min(0.15 * serial.max(issue)) / costs.point_clock;
+    let main = overlapped(&[overlapped(&cycles) / costs.point_clock, memory]) + ramp;
     // The more a thread holds, the less well others hide its waits.
-    let main = main * (1.0 + total.registers / 1280.0 + lanes / 1000.0);
+    let main = main * (1.0 + total.registers / costs.held_registers + lanes / costs.held_points);
 
     let repacks = Repack::cost(problem, shape.repacks.iter().filter(|_| layout.repacked).map(|(_, repack)| repack));
-    let finish = if layout.splits > 1 { FINISH } else { 0.0 };
+    let finish = if layout.splits > 1 { costs.merge_launch } else { 0.0 };
     let block = layout.points.size() * layout.threads / layout.team;
-    (LAUNCH + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
+    (costs.launch + main + repacks + finish) * size_penalty(block, &shape.block_sizes)
 }
 
 impl Phase {
@@ -106,7 +95,7 @@ impl Phase {
 
 fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort {
     // Where the threads of the first warp start.
-    let slots = problem.slots.len();
+    let (slots, costs) = (problem.slots.len(), problem.costs);
     let mut starts = vec![0; 32 * slots];
     for (thread, start) in (0..32).zip(starts.chunks_mut(slots.max(1))) {
         let tile = thread / (layout.across * layout.team) * layout.across + thread % layout.across;
@@ -134,10 +123,10 @@ fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort
             effort.instructions += lines * (line / size) as f64 * if site.is_store { 0.5 } else { 1.0 };
         }
         if site.is_store {
-            effort.l2 += packets * (0.7 * touched(32) + 2.5 * touched(128));
+            effort.l2 += packets * (costs.point_sector * touched(32) + costs.point_line * touched(128));
         } else {
             // Only a tensor that is too large for the L1 cache keeps coming from the L2.
-            let missing = (problem.bytes(site) / 131_072.0).min(1.0) * 0.35;
+            let missing = (problem.bytes(site) / 131_072.0).min(1.0) * costs.l1_miss;
             effort.l2 += missing * lines * touched(32).max(touched(line.max(1)) * line as f64 / 32.0);
             effort.registers +=
                 packets.min(if access.footprint.is_some() { f64::MAX } else { 16.0 }) * cdiv(bytes, 4) as f64;

@@ -59,7 +59,7 @@ impl Finish {
     /// The time that so many parts add, in microseconds.
     pub fn cost(problem: &Problem<'_>, parts: i64) -> f64 {
         let bytes = product([parts, problem.points(0), problem.totals_size().1]) as f64;
-        cost::FINISH + 3.0 * bytes / problem.target.bytes_per_microsecond()
+        problem.costs.merge_launch + problem.costs.merge_traffic * bytes / problem.target.bytes_per_microsecond()
     }
 
     /// The parts follow the first `start` bytes of the scratch memory.

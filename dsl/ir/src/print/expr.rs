@@ -1,7 +1,7 @@
 //! Expressions and types as a spec writes them.
 
 use super::{Printer, list};
-use crate::{AccessId, Binary, Elem, Expr, ExprKind, TensorId, Type, Unary};
+use crate::{AccessId, Binary, DType, Dim, Elem, Expr, ExprKind, TensorId, Type, Unary};
 
 /// How tightly an expression binds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -156,9 +156,24 @@ impl Printer<'_> {
         self.grid.is_some_and(|grid| self.op.tensors[grid.tensor(id).0].is_optional())
     }
 
-    /// The language has no word for this, but a load outside a tensor tells whether it is there.
+    /// The language has no word for this, but a load outside a tensor tells whether it is there. A pack has no outside, so
+    /// a tensor with no other dimension is absent if it gives two different defaults.
     fn presence(&self, id: TensorId) -> String {
-        let outside = list(self.op.tensors[id.0].dims.iter().map(|_| "-1".to_owned()));
-        format!("({}[{outside}] else 1 ?? 0) != 0", self.names.tensors[id.0])
+        let dims = &self.op.tensors[id.0].dims;
+        let subscript = |dim: &Dim| match dim {
+            Dim::Size(_) => "-1".to_owned(),
+            Dim::Pack(pack) => {
+                let coord = self.coords.iter().rfind(|var| self.op.vars[var.0].ty == Type::Pack(*pack));
+                format!("..{}", coord.map_or("_", |var| self.names.var(*var)))
+            }
+        };
+        let place = format!("{}[{}]", self.names.tensors[id.0], list(dims.iter().map(subscript)));
+        let is_bool = self.op.tensors[id.0].elem == Elem::Fixed(DType::Bool);
+        let [zero, one] = if is_bool { ["false", "true"] } else { ["0", "1"] };
+        if dims.iter().any(|dim| matches!(dim, Dim::Size(_))) {
+            format!("({place} else {one} ?? {zero}) != {zero}")
+        } else {
+            format!("(({place} ?? {zero}) != {zero} || ({place} ?? {one}) != {one})")
+        }
     }
 }

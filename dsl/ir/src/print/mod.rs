@@ -13,8 +13,15 @@ use names::Names;
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut printer =
-            Printer { op: self, grid: None, names: Names::new(self), tunes: Vec::new(), text: String::new(), depth: 0 };
+        let mut printer = Printer {
+            op: self,
+            grid: None,
+            names: Names::new(self),
+            tunes: Vec::new(),
+            coords: Vec::new(),
+            text: String::new(),
+            depth: 0,
+        };
         printer.op();
         f.write_str(&printer.text)
     }
@@ -27,6 +34,8 @@ struct Printer<'a> {
     names: Names,
     /// The `tune` declarations that are in scope.
     tunes: Vec<VarId>,
+    /// The coordinates that are in scope, innermost last.
+    coords: Vec<VarId>,
     text: String,
     depth: usize,
 }
@@ -37,7 +46,13 @@ impl<'a> Printer<'a> {
         let types = op.types.iter().zip(&self.names.types);
         let types = list(types.map(|(param, name)| format!("{name}: {}", format!("{:?}", param.class).to_lowercase())));
         let types = if types.is_empty() { types } else { format!("<{types}>") };
-        let params = list(op.params.iter().map(|param| self.param(param)));
+        // A derived op has no defaults, but a spec's optional parameters come last.
+        let mut params = Vec::from_iter(&op.params);
+        params.sort_by_key(|param| match param.kind {
+            ParamKind::Tensor(id) => op.tensors[id.0].is_optional(),
+            _ => param.default.is_some(),
+        });
+        let params = list(params.into_iter().map(|param| self.param(param)));
         let outputs = tuple(op.outputs.iter().map(|&id| self.fresh(id)));
         self.line(&format!("{}op {}{types}({params})", if op.private { "private " } else { "" }, op.name));
         if !op.outputs.is_empty() {
@@ -145,6 +160,7 @@ impl<'a> Printer<'a> {
         };
         self.line(&format!("grid {} {{", list(grid.axes.iter().map(axis))));
         self.grid = Some(grid);
+        self.coords = grid.coords().map(|coord| coord.var).collect();
         self.block(&grid.body);
         self.grid = None;
         self.line("}");
@@ -162,7 +178,12 @@ impl<'a> Printer<'a> {
 
     fn block(&mut self, body: &[Stmt]) {
         self.depth += 1;
-        body.iter().for_each(|stmt| self.statement(stmt));
+        for stmt in body {
+            let outer = self.coords.len();
+            self.coords.extend(stmt.coords().iter().map(|coord| coord.var));
+            self.statement(stmt);
+            self.coords.truncate(outer);
+        }
         self.depth -= 1;
     }
 

@@ -2,13 +2,13 @@
 
 use super::{Chain, side};
 use crate::dot::config::{BARRIER_BYTES, Config, LINE_BYTES, RESERVED_BYTES, SPARE_REGISTERS};
-use crate::dot::cost::{CYCLES_PER_MICROSECOND, L2_BYTES, START, busiest};
+use crate::dot::cost::busiest;
 use crate::dot::output::{Epilogue, Output};
 use crate::dot::side::{Side, Sides};
 use crate::dot::warpgroups::{Sharing, WarpgroupLayout};
 use crate::point::Finish;
 use crate::repack::Repack;
-use crate::{LAUNCH, Schedule, cdiv, product};
+use crate::{Schedule, cdiv, product};
 
 /// The turns in a stretch, and the columns of the results.
 const STRETCHES: [i64; 4] = [32, 64, 128, 192];
@@ -263,10 +263,10 @@ impl<'a> ChainConfig<'a> {
         0.02 * f64::from(std::ptr::eq(self.shapes, other.shapes))
     }
 
-    /// In microseconds. The numbers are those of `dot/cost.rs`, or follow from the rates of a multiprocessor's units.
+    /// In microseconds.
     pub fn estimate(&self) -> f64 {
         let Shapes { chain, warpgroups, .. } = self.shapes;
-        let (problem, flat) = (chain.products.whole, chain.products.flat);
+        let (problem, flat, costs) = (chain.products.whole, chain.products.flat, chain.products.whole.costs);
         let multiprocessors = i64::from(problem.target.multiprocessors);
         let ([row_bytes, stretch_bytes, _], rows) = (self.shapes.bytes(), warpgroups.rows() as f64);
         let rounds = cdiv(self.items(), multiprocessors) as f64;
@@ -274,35 +274,37 @@ impl<'a> ChainConfig<'a> {
 
         let (scores, terms) = (rows * self.shapes.stretch() as f64, rows * (stretch_bytes / LINE_BYTES) as f64);
         let multiply = match chain.schedule {
-            Schedule::Wgmma => terms / 32.0 * (1.0 + 16.0 / self.shapes.stretch() as f64),
-            Schedule::Mma => terms / 21.0 * (1.0 + 0.5 / warpgroups.m_tiles as f64),
-            _ => terms * chain.products.inner[0].depth() as f64 / 80.0,
+            Schedule::Wgmma => terms / 32.0 * (1.0 + costs.chain_narrow / self.shapes.stretch() as f64),
+            Schedule::Mma => terms / costs.mma_rate * (1.0 + 0.5 / warpgroups.m_tiles as f64),
+            _ => terms * chain.products.inner[0].depth() as f64 / costs.fma_rate * (1.0 + costs.fma_rows),
         };
         let rescale =
             (self.shapes.outer.len() as i64 * self.shapes.outer[0].extent) as f64 / self.shapes.stretch() as f64;
         let fold = scores / 128.0 * (flat.turn_work() + rescale + 4.0 * self.shapes.other_loads() as f64).max(8.0);
         // The more groups there are, the better one's arithmetic hides behind the others' multiplies.
         let together = warpgroups.groups as f64 * rounds.min(warpgroups.resident as f64);
-        let exposed = multiply.min(fold) / together * if self.takes_turns { 0.7 } else { 0.8 };
-        let l2 = stretch_bytes as f64 / (L2_BYTES.0 / busy).min(L2_BYTES.1);
-        let stretch = busiest(&[multiply.max(fold) + exposed + 200.0 / together, l2]);
+        let exposed =
+            multiply.min(fold) / together * if self.takes_turns { costs.chain_turns } else { costs.chain_free };
+        let l2 = stretch_bytes as f64 / (costs.l2_busy / busy).min(costs.l2_idle);
+        let stretch = busiest(&[multiply.max(fold) + exposed + costs.chain_stretch / together, l2]);
 
         // A range that differs from row to row is taken for a triangle.
         let (all, edge) = (cdiv(self.stretches(), self.splits) as f64, rows / self.shapes.stretch() as f64 / 2.0);
         let stretches = if chain.products.is_ranged { (all / 2.0 + edge).min(all) } else { all };
-        let start = if self.order == Order::Single { 4.0 * START + row_bytes as f64 / L2_BYTES.0 } else { START };
-        let tile = stretches * stretch + (start + 0.5 * stretch + 1000.0) / warpgroups.resident as f64;
+        let start =
+            if self.order == Order::Single { costs.chain_block + row_bytes as f64 / costs.l2_busy } else { 0.0 };
+        let tile = stretches * stretch + (start + 0.5 * stretch + costs.chain_tile) / warpgroups.resident as f64;
         let tiles = match self.order {
             Order::Single if chain.products.is_ranged => self.items() as f64 / multiprocessors as f64 + 0.8,
             Order::Paired => 2.0 * rounds,
             _ => rounds,
         };
-        let main = (tiles * tile).max(all * stretch) / CYCLES_PER_MICROSECOND;
+        let main = (tiles * tile).max(all * stretch) / costs.dot_clock;
 
         let memory: f64 = problem.live_sites().map(|(_, site)| problem.bytes(site)).sum();
         let operands = chain.inner.iter().chain(&chain.outer).flat_map(|found| &found.operands);
         let repacks = Repack::cost(problem, operands.flat_map(|operand| operand.repacks()));
         let finish = if self.splits > 1 { Finish::cost(problem, self.splits) } else { 0.0 };
-        LAUNCH + repacks + crate::overlapped(&[main, memory / problem.target.bytes_per_microsecond()]) + finish
+        costs.launch + repacks + crate::overlapped(&[main, memory / problem.target.bytes_per_microsecond()]) + finish
     }
 }

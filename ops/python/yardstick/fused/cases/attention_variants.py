@@ -1,5 +1,6 @@
 """Attention in other forms, beside FlexAttention; and a loss over logits."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
@@ -16,11 +17,6 @@ from .inputs import F32, Sizes, integers, normal
 Shape = tuple[int, int, int, int, int]
 
 
-@functools.cache
-def window_mask(length: int, window: int, device: torch.device) -> BlockMask:
-    return create_block_mask(lambda b, h, i, j: (j <= i) & (i - j < window), None, None, length, length, device=device)
-
-
 def variant(name: str, shape: Shape, ours: Function, flex: Function, *more: Callable[[], Tensor]) -> Case:
     b, h, g, s, d = shape
 
@@ -30,13 +26,24 @@ def variant(name: str, shape: Shape, ours: Function, flex: Function, *more: Call
     return Case("attention-variants", name, draw, ours, flex)
 
 
-def windowed(name: str, spec: str, shape: Shape, window: int, score: Function | None) -> Case:
-    mask = torch.compiler.assume_constant_result(lambda device: window_mask(shape[3], window, device))
+def windowed(name: str, shape: Shape, window: int, ours: Function, flex: Function, *more: Callable[[], Tensor]) -> Case:
+    """`flex` takes a block mask first, which is made with the inputs and so is not timed."""
+    masks: dict[str, BlockMask] = {}
+    case, length = variant(name, shape, ours, lambda *xs: flex(masks[xs[0].device.type], *xs), *more), shape[3]
 
-    def flex(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return flex_attention(q, k, v, score, mask(q.device), enable_gqa=True)  # type: ignore[return-value]
+    def draw() -> Tensors:
+        inputs = case.draw()
+        for device in {"cpu", inputs[0].device.type}:
+            masks[device] = create_block_mask(
+                lambda b, h, i, j: (j <= i) & (i - j < window), None, None, length, length, device=device
+            )
+        return inputs
 
-    return variant(name, shape, op(f"attention_variants.{spec}", window), flex)
+    return dataclasses.replace(case, draw=draw)
+
+
+def scored(score: Function | None) -> Function:
+    return lambda mask, q, k, v: flex_attention(q, k, v, score, mask, enable_gqa=True)
 
 
 def biased(shape: Shape) -> Case:
@@ -48,13 +55,11 @@ def biased(shape: Shape) -> Case:
 
 
 def alibi(shape: Shape) -> Case:
-    mask = torch.compiler.assume_constant_result(lambda device: window_mask(shape[3], shape[3], device))
-
-    def flex(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
-        return flex_attention(q, k, v, lambda x, b, h, i, j: x + slopes[h] * (j - i), mask(q.device))  # type: ignore[return-value]
+    def flex(mask: BlockMask, q: Tensor, k: Tensor, v: Tensor, slopes: Tensor) -> object:
+        return flex_attention(q, k, v, lambda x, b, h, i, j: x + slopes[h] * (j - i), mask)
 
     ours = op("attention_variants.alibi_attention")
-    return variant("alibi", shape, ours, flex, lambda: 2.0 ** -torch.linspace(0.5, 8, shape[1], dtype=F32))
+    return windowed("alibi", shape, shape[3], ours, flex, lambda: 2.0 ** -torch.linspace(0.5, 8, shape[1], dtype=F32))
 
 
 def sequence_first(b: int, h: int, s: int, d: int) -> Case:
@@ -65,15 +70,6 @@ def sequence_first(b: int, h: int, s: int, d: int) -> Case:
 
     ours = op("attention_variants.sequence_first_attention")
     return Case("attention-variants", "sequence-first", lambda: [normal(b, s, h, d) for _ in "qkv"], ours, flex)
-
-
-def shipped(shape: Shape) -> Case:
-    mask = torch.compiler.assume_constant_result(lambda device: window_mask(shape[3], shape[3], device))
-
-    def flex(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return flex_attention(q, k, v, None, mask(q.device), enable_gqa=True)  # type: ignore[return-value]
-
-    return variant("shipped-causal", shape, functools.partial(gk.attention, is_causal=True, enable_gqa=True), flex)
 
 
 def linear_cross_entropy(m: int, k: int, v: int) -> Case:
@@ -90,11 +86,13 @@ def cases(size: Sizes) -> Iterator[Case]:
     grouped, plain = size((2, 16, 8, 4096, 128), (1, 4, 2, 6, 4)), size((2, 16, 16, 4096, 128), (1, 2, 2, 6, 4))
     window = size(1024, 3)
 
-    yield windowed("capped-window", "capped_window_attention", grouped, window, lambda x, *_: 50 * torch.tanh(x / 50))
-    yield windowed("looking-back", "looking_back_attention", grouped, window, None)
+    capped, looking_back = (op(f"attention_variants.{name}_attention", window) for name in ("capped_window", "looking_back"))
+    yield windowed("capped-window", grouped, window, capped, scored(lambda x, *_: 50 * torch.tanh(x / 50)))
+    yield windowed("looking-back", grouped, window, looking_back, scored(None))
     yield biased(size((8, 12, 12, 2048, 64), (1, 2, 2, 6, 4)))
     yield alibi(plain)
     yield sequence_first(*size((2, 16, 4096, 128), (1, 2, 6, 4)))
     yield variant("normalised", plain, op("attention_variants.normalised_attention"), flex_attention)
-    yield shipped(grouped)
+    shipped = functools.partial(gk.attention, is_causal=True, enable_gqa=True)
+    yield windowed("shipped-causal", grouped, grouped[3], shipped, scored(None))
     yield linear_cross_entropy(*size((4096, 2048, 32000), (5, 8, 11)))

@@ -57,6 +57,7 @@ GK_FN u32 round_pair(f32 low, f32 high) {
 }
 
 GK_FN f32 reciprocal(f32 a) { return 1 / a; }
+GK_FN i64 truncate(f64 a) { return a >= 0x1p63 ? ~0ull >> 1 : a <= -0x1p63 ? 1ull << 63 : i64(a); }
 GK_FN f32 exp2(f32 a) { return __builtin_exp2f(a); }
 template <class V>
 GK_FN V add_rounded(V a, V b) {
