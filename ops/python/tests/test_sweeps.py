@@ -121,8 +121,8 @@ def test_64k_tokens_take_no_score_matrix():
 @pytest.mark.parametrize("offset", [0, 1e4])
 @pytest.mark.parametrize("columns", [768, 100_003])
 def test_a_mean_far_from_zero(offset, columns, device):
-    x = torch.randn(4, columns if device == "cuda" else 300, device=device) + offset
+    x = torch.randn(128, columns if device == "cuda" else 300, device=device) + offset
     shape = x.shape[-1:]
     assert_as_accurate(lambda x: gk.layer_norm(x, shape), lambda x: F.layer_norm(x, shape), x)
-    assert_as_accurate(lambda x: gk.group_norm(x[None], 2), lambda x: F.group_norm(x[None], 2), x)
+    assert_as_accurate(lambda x: gk.group_norm(x[None], 64), lambda x: F.group_norm(x[None], 64), x)
     assert_as_accurate(gk.softmax, lambda x: x.softmax(-1), x)

@@ -46,9 +46,14 @@ GK_FN void run_pipeline_chain(const Args& args) {
     Inner::run([&](auto product, int k) GK_INLINED {
       state.scores[k].clear();
 #pragma unroll
-      for (int step = 0; step < product.STEPS; step++)
-        Multiplier::template multiply<decltype(product)>(state.scores[k], product.left_at(rows, step),
-                                                         product.right_at(inner, step), group);
+      for (int step = 0; step < product.STEPS; step++) {
+        const u32 left = product.left_at(rows, step), right = product.right_at(inner, step);
+        // An exponential turns a score's absolute error into a relative one.
+        if constexpr (same<Multiplier, Fma>)
+          Fma::multiply_in_slices<decltype(product)>(state.scores[k], left, right, group);
+        else
+          Multiplier::template multiply<decltype(product)>(state.scores[k], left, right, group);
+      }
     });
 
     await_loads();

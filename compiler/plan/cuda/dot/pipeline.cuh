@@ -55,11 +55,12 @@ struct Mma {
 // Multiplies one step in registers, 16 bytes of the sum at a time.
 struct Fma {
   template <class Plan, class Shape>
-  static GK_FN void multiply(Accumulators<Shape>& totals, u32 left, u32 right, const Group& group) {
+  static GK_FN void multiply(Accumulators<Shape>& totals, u32 left, u32 right, const Group& group, u32 first = 0,
+                             u32 end = Plan::SLICES) {
     constexpr int WIDTH = 16 / sizeof(typename Plan::T), ROWS = 2 * Shape::M_TILES;
     using Unit = Packet<typename Plan::T, WIDTH>;
 #pragma unroll 1
-    for (u32 summed = 0; summed < 2 * Plan::SLICES * WIDTH; summed += WIDTH) {
+    for (u32 summed = 2 * first * WIDTH; summed < 2 * end * WIDTH; summed += WIDTH) {
       // Rows, and columns, that are a multiple of 8 apart share their swizzle.
       const u32 rows = left + Plan::Left::offset(group.row + totals.row(group.thread, 0), summed);
       const u32 column = totals.column(group.thread, 0);
@@ -76,6 +77,21 @@ struct Fma {
 #pragma unroll
           for (int i = 0; i < ROWS; i++) totals.pair(i / 2, j / 2, i % 2)[j % 2] += a[i].get(e) * b.get(e);
       }
+    }
+  }
+
+  // Sums each slice apart, as the tensor cores do, so that a large total is rounded far less often.
+  template <class Plan, class Shape>
+  static GK_FN void multiply_in_slices(Accumulators<Shape>& totals, u32 left, u32 right, const Group& group) {
+#pragma unroll 1
+    for (u32 slice = 0; slice < Plan::SLICES; slice++) {
+      Accumulators<Shape> part;
+      part.clear();
+      multiply<Plan>(part, left, right, group, slice, slice + 1);
+#pragma unroll
+      for (int m_tile = 0; m_tile < Shape::M_TILES; m_tile++)
+#pragma unroll
+        for (int i = 0; i < part.COLUMNS / 2; i++) totals.at[m_tile][i] += part.at[m_tile][i];
     }
   }
 };

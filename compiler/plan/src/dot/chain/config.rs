@@ -64,26 +64,24 @@ impl<'a> Shapes<'a> {
         let mut all = Vec::new();
         for &warpgroups in layouts {
             for stretch in STRETCHES.into_iter().filter(|stretch| stretch % chain.products.inner[0].depth() == 0) {
-                all.extend(
-                    columns
-                        .iter()
-                        .rev()
-                        .take(3)
-                        .filter_map(|&(columns, _)| Self::new(chain, warpgroups, stretch, columns)),
-                );
+                for &(columns, _) in columns.iter().rev().take(3) {
+                    // Results go straight from registers where the rings leave no room to stage them.
+                    let shapes = [true, false].map(|stages| Self::new(chain, warpgroups, [stretch, columns], stages));
+                    all.extend(shapes.into_iter().flatten().find(|shapes| !ChainConfig::all(shapes).is_empty()));
+                }
             }
         }
         all
     }
 
-    fn new(chain: &'a Chain<'a>, warpgroups: WarpgroupLayout, stretch: i64, columns: i64) -> Option<Self> {
+    fn new(chain: &'a Chain<'a>, warpgroups: WarpgroupLayout, [stretch, columns]: [i64; 2], stages: bool) -> Option<Self> {
         let inner =
             chain.inner.iter().map(|found| Some([side(found, 0, warpgroups.rows())?, side(found, 1, stretch)?]));
         let inner: Vec<_> = inner.collect::<Option<_>>()?;
         let outer: Vec<_> = chain.outer.iter().map(|found| side(found, 1, columns)).collect::<Option<_>>()?;
         let agree = inner.iter().all(|sides| sides.iter().zip(&inner[0]).all(|(a, b)| a.chunks == b.chunks))
             && outer.iter().all(|side| side.chunks == outer[0].chunks);
-        let output = Output::new(&chain.outer[0], [&inner[0][0], &outer[0]]);
+        let output = Output::new(&chain.outer[0], [&inner[0][0], &outer[0]]).filter(|_| stages);
         let sides = [Sides::bare(&chain.inner[0], None), Sides::bare(&chain.outer[0], output)];
         agree.then_some(Self { chain, warpgroups, inner, outer, sides })
     }
