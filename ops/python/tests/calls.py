@@ -1,5 +1,6 @@
 """A small call of each shipped op, and the means to compare it with PyTorch's."""
 
+import inspect
 from typing import NamedTuple
 
 import pytest
@@ -20,11 +21,18 @@ class Call(NamedTuple):
     def ours(self, *inputs):
         return getattr(gk, self.name)(*inputs, **self.options)
 
+    def operator(self, inputs):
+        """The `torch.library` op, with its own arguments. Where PyTorch's differ, `options` leaves the spec's default."""
+        own = inspect.signature(getattr(gk.ops, self.name)).parameters
+        return getattr(gk.ops, self.name).op, tuple(inputs), {k: v for k, v in self.options.items() if k in own}
+
     def theirs(self, *inputs):
-        return getattr(F if hasattr(F, self.name) else torch, self.name)(*inputs, **self.options)
+        name = "scaled_dot_product_attention" if self.name == "attention" else self.name
+        return getattr(F if hasattr(F, name) else torch, name)(*inputs, **self.options)
 
 
-CALLS = [
+# The ops that `gk.enable()` routes.
+ROUTED = [
     Call("conv1d", [(2, 4, 9), (6, 2, 3), (6,)], {"stride": 2, "padding": 1, "groups": 2}),
     Call("conv2d", [(2, 3, 7, 6), (4, 3, 3, 2), (4,)], {"stride": (2, 1), "padding": (1, 1)}),
     Call("conv_transpose1d", [(2, 4, 5), (4, 3, 4), (3,)], {"stride": 2, "padding": 1, "output_padding": 1}),
@@ -34,7 +42,16 @@ CALLS = [
     Call("mv", [(5, 3), (3,)], {}),
     Call("flip", [(2, 3, 4)], {"dims": (0, -1)}),
 ]
+CALLS = [
+    *ROUTED,
+    Call("attention", [(2, 2, 3, 4), (2, 2, 5, 4), (2, 2, 5, 2)], {"is_causal": True}),
+    Call("softmax", [(2, 3, 4)], {"dim": -1}),
+    Call("layer_norm", [(2, 3, 4)], {"normalized_shape": (4,)}),
+    Call("rms_norm", [(2, 3, 4)], {"normalized_shape": (4,)}),
+    Call("group_norm", [(2, 4, 3)], {"num_groups": 2}),
+]
 each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+each_routed_call = pytest.mark.parametrize("call", ROUTED, ids=lambda call: call.name)
 
 
 def first(outputs):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from calls import each_call, with_gradients
+from calls import each_routed_call, with_gradients
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import gk
 
 
-@each_call
+@each_routed_call
 def test_pytorchs_functions_are_taken(call, device):
     inputs = call.inputs(device)
     with gk.enable(strict=True) as routing:

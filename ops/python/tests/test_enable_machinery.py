@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import each_call, first, jit_trace, with_gradients
+from calls import each_routed_call, first, jit_trace, with_gradients
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -31,7 +31,7 @@ def unchanged(function, **tolerances):
     return routing.taken
 
 
-@each_call
+@each_routed_call
 @pytest.mark.parametrize("routed", ["forward", "backward"])
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_can_straddle_the_block(call, routed, reentrant, device):
@@ -77,14 +77,14 @@ def test_a_subclass_keeps_its_own_idea_of_an_op():
     assert (routing.taken, seen) == ({"conv2d": 1}, [F.conv2d])
 
 
-@each_call
+@each_routed_call
 def test_a_wrapper_subclass_has_its_inner_tensors_routed(call):
     inputs = [TwoTensor(a, b) for a, b in zip(call.inputs(grad=False), call.inputs(grad=False), strict=True)]
     taken = unchanged(lambda: [(y := first(call.theirs(*inputs))).a, y.b])
     assert taken == ({} if call.name == "outer" else {call.name: 2})
 
 
-@each_call
+@each_routed_call
 def test_modes_see_the_same_calls(call, device):
     class Functions(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -107,7 +107,7 @@ def test_modes_see_the_same_calls(call, device):
         assert routing.taken == ({} if (call.name, mode) == ("outer", Ops) else {call.name: 1})
 
 
-@each_call
+@each_routed_call
 def test_derivatives_of_any_order_and_mode(call, device):
     inputs = tuple(call.inputs(device))
     tangents = tuple(map(torch.randn_like, inputs))
@@ -136,7 +136,7 @@ def test_vmap_takes_a_batch_of_weights_in_one_call(device):
     assert unchanged(lambda: per_sample(w, x))["conv2d"] == 1
 
 
-@each_call
+@each_routed_call
 def test_autocast_and_inference_mode(call, device):
     inputs = call.inputs(device, torch.float32)
     with torch.autocast(device, torch.bfloat16):

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import first
+from calls import ROUTED, first
 from torch.testing import assert_close
 
 import gk
@@ -128,7 +128,7 @@ def random_call(name, generator):
     return getattr(torch, name), [space, space[1:]] if name == "mv" else [space[:1], space[1:]]
 
 
-@pytest.mark.parametrize("name", [*NAMES.values(), "max_pool2d_with_indices"])
+@pytest.mark.parametrize("name", [call.name for call in ROUTED])
 def test_any_layout_gives_pytorchs_strides(name, device):
     generator, accepted = random.Random(0), 0
     count, dtypes = (300, [torch.float32, torch.float64]) if device == "cpu" else (40, [torch.float32, torch.float16])

@@ -21,7 +21,7 @@ def fresh_compiler():
 
 @each_call
 def test_opcheck(call, device):
-    torch.library.opcheck(getattr(gk, call.name).op, tuple(call.inputs(device, torch.float32)), call.options)
+    torch.library.opcheck(*call.operator(call.inputs(device, torch.float32)))
 
 
 def test_fake_outputs_have_the_real_strides():
@@ -35,10 +35,10 @@ def test_fake_outputs_have_the_real_strides():
 @each_call
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_autocast_gives_pytorchs_types(call, dtype, device):
-    inputs = call.inputs(device, dtype)
+    operator, inputs, options = call.operator(call.inputs(device, dtype))
     with torch.autocast(device, torch.bfloat16):
         expected = call.theirs(*inputs)
-        results = [call.ours(*inputs), getattr(gk, call.name).op(*inputs, **call.options)]
+        results = [call.ours(*inputs), operator(*inputs, **options)]
         results.append(call.ours(*(x.detach() for x in inputs)))
     for result in results:
         assert_close(result, expected, rtol=0.02, atol=0.05)

@@ -140,7 +140,10 @@ fn tensors_must_share_a_card_and_a_stream() {
 #[ignore = "needs a GPU"]
 fn tensors_on_the_per_thread_stream_pass_between_threads() {
     fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-        thread::scope(|scope| scope.spawn(work).join().unwrap())
+        // Unlike `join`, a scope does not wait while the thread ends, which is when that waits for its stream.
+        let mut result = None;
+        thread::scope(|scope| drop(scope.spawn(|| result = Some(work()))));
+        result.unwrap()
     }
     let stream = CudaContext::new(0).unwrap().per_thread_stream();
     for round in 0..4 {

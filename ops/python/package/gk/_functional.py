@@ -1,15 +1,35 @@
 """PyTorch's signatures for the shipped ops whose specs take their arguments in one form only."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ParamSpec
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from . import ops
 from ._native import Error
 
 
+P = ParamSpec("P")
+
+
+def leaf(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Has `torch.fx.symbolic_trace` record the function whole, since it needs shapes, which that does not have."""
+
+    @functools.wraps(function)
+    def whole(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        for x in (*args, *kwargs.values()):
+            if isinstance(x, Proxy):
+                return x.tracer.create_proxy("call_function", whole, args, kwargs)  # type: ignore[return-value]
+        return function(*args, **kwargs)
+
+    return whole
+
+
+@leaf
 def attention(
     query: Tensor,
     key: Tensor,
@@ -56,6 +76,7 @@ def spread(mask: Tensor, scores: Sequence[int]) -> Tensor:
         raise Error(f"attention: a mask of shape {list(mask.shape)} does not broadcast to {list(scores)}") from None
 
 
+@leaf
 def softmax(input: Tensor, dim: int = -1) -> Tensor:
     """As `torch.softmax`."""
     rank = max(input.dim(), 1)
@@ -66,6 +87,7 @@ def softmax(input: Tensor, dim: int = -1) -> Tensor:
     return ops.softmax(input) if dim % rank == rank - 1 else ops.softmax(input.movedim(dim, -1)).movedim(-1, dim)
 
 
+@leaf
 def layer_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -79,6 +101,7 @@ def layer_norm(
     return output if rows is input else output.reshape(input.shape)
 
 
+@leaf
 def rms_norm(
     input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:

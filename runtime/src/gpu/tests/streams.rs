@@ -60,6 +60,14 @@ fn the_per_thread_stream_keeps_its_order_across_threads() {
 }
 
 #[test]
+fn a_thread_waits_for_its_own_stream_before_it_ends() {
+    isolated("", || {
+        elsewhere(|| work(&raw(2)));
+        assert_eq!(fake().waited_until, 50);
+    });
+}
+
+#[test]
 fn a_capture_of_one_threads_stream_leaves_the_others_out() {
     isolated("", || {
         let device = raw(2);

@@ -74,7 +74,12 @@ impl<'a> Shapes<'a> {
         all
     }
 
-    fn new(chain: &'a Chain<'a>, warpgroups: WarpgroupLayout, [stretch, columns]: [i64; 2], stages: bool) -> Option<Self> {
+    fn new(
+        chain: &'a Chain<'a>,
+        warpgroups: WarpgroupLayout,
+        [stretch, columns]: [i64; 2],
+        stages: bool,
+    ) -> Option<Self> {
         let inner =
             chain.inner.iter().map(|found| Some([side(found, 0, warpgroups.rows())?, side(found, 1, stretch)?]));
         let inner: Vec<_> = inner.collect::<Option<_>>()?;
