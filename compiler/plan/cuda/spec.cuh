@@ -30,9 +30,9 @@ struct Zero {};
 
 // How a schedule takes over parts of a body. This base takes none, so everything runs as written.
 struct AsWritten {
-  static constexpr bool PROBES = false;    // Only note subscripts: touch no memory, and pass every mask.
+  static constexpr bool PROBES = false;       // Only note subscripts: touch no memory, and pass every mask.
   static constexpr bool ONLY_CACHED = false;  // Give zero for a load that has no footprint.
-  static constexpr bool UNMASKED = false;  // Pass every mask.
+  static constexpr bool UNMASKED = false;     // Pass every mask.
   template <int SCOPE>
   static constexpr bool takes = false;
 

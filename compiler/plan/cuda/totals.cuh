@@ -73,8 +73,8 @@ struct Totals {
     return {{V(HOWS == How::MAX || HOWS == How::PEAK ? -infinity() : HOWS == How::MIN ? infinity() : 0)...}};
   }
 
-  // A turn that does not count, or is not `real`, gets terms that change nothing. A factor of 1 stays, since it is mostly a
-  // constant that costs no instruction.
+  // A turn that does not count, or is not `real`, gets terms that change nothing. A factor of 1 stays, since it is
+  // mostly a constant that costs no instruction.
   static GK_FN Turn masked(Turn turn, bool real) {
     turn.counts &= real;
     const Totals none = empty();

@@ -22,7 +22,7 @@ class Call(NamedTuple):
         return getattr(gk, self.name)(*inputs, **self.options)
 
     def operator(self, inputs):
-        """The `torch.library` op, with its own arguments. Where PyTorch's differ, `options` leaves the spec's default."""
+        """The `torch.library` op, with the arguments that it shares with PyTorch's function."""
         own = inspect.signature(getattr(gk.ops, self.name)).parameters
         return getattr(gk.ops, self.name).op, tuple(inputs), {k: v for k, v in self.options.items() if k in own}
 

@@ -85,7 +85,7 @@ impl Tensor {
         // What this thread has queued for the buffer must come before gk's work on it from any other.
         stream.enqueue(|| Ok(()))?;
         let device = Device::from_stream(stream.clone());
-        Ok(Self::new(Storage::kept_by(storage::Foreign { _buffer: buffer, stream }), device, address, layout))
+        Ok(Self::new(Storage::kept_by(storage::Foreign { buffer: Some(buffer), stream }), device, address, layout))
     }
 
     /// Views memory that something else owns. `address` is that of element `[0, 0, ..]`, and strides count elements.

@@ -93,14 +93,18 @@ impl Drop for Host {
 /// A buffer of cudarc's, which frees itself on its stream as the dropping thread knows that stream.
 #[cfg(feature = "cudarc")]
 pub(super) struct Foreign<T> {
-    pub _buffer: Arc<cudarc::driver::CudaSlice<T>>,
+    pub buffer: Option<Arc<cudarc::driver::CudaSlice<T>>>,
     pub stream: Stream,
 }
 
 #[cfg(feature = "cudarc")]
 impl<T> Drop for Foreign<T> {
     fn drop(&mut self) {
-        // This puts the free after gk's work from other threads. It fails only if the context is lost.
-        let _ = self.stream.enqueue(|| Ok(()));
+        // This puts the free after gk's work from other threads, and makes the context current, which cudarc does not do
+        // here although a default stream needs it. It fails only if the context is lost.
+        let _ = self.stream.enqueue(|| {
+            self.buffer = None;
+            Ok(())
+        });
     }
 }

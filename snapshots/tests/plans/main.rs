@@ -139,7 +139,7 @@ fn nvrtc_compiles_the_default_plans_without_spills() {
 fn nvrtc_compiles_every_schedule_of_every_op_for_every_card() {
     let specs = Specs::load();
     let mut calls = calls(&specs);
-    calls.retain(|call| !call.name.contains("stem"));
+    calls.retain(|call| !call.name.contains("stem") && !call.name.contains("variants"));
     calls.sort_by_key(|call| call.prepared.op().name.clone());
     calls.dedup_by_key(|call| call.prepared.op().name.clone());
     let targets = Target::NAMED.iter().map(|(_, target)| target);

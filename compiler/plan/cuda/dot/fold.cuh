@@ -48,10 +48,11 @@ struct RowOfTurns {
     }
   }
 
-  // `total` gives a dot's result from its position and that of a turn. `mask` is given each turn, whether the tile has it,
-  // and how far it is from the thread's first.
+  // `total` gives a dot's result from its position and that of a turn. `mask` is given each turn, whether the tile has
+  // it, and how far it is from the thread's first.
   template <class Total, class Mask>
-  GK_FN void evaluate(Turn (&turns)[TURNS], const Point& row, u32 column, u32 thread, const Total& total, const Mask& mask) {
+  GK_FN void evaluate(Turn (&turns)[TURNS], const Point& row, u32 column, u32 thread, const Total& total,
+                      const Mask& mask) {
 #pragma unroll
     for (int i = 0; i < TURNS; i++) {
       Point p = row, distance = Point::zero(*row.args);

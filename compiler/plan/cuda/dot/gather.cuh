@@ -112,7 +112,6 @@ struct Computed : Operand<T, Outer, false> {
     for (u32 unit = thread; unit < Outer::extent * 8; unit += THREADS)
       round_in_place<4>(at + Computed::offset(unit % Outer::extent, unit / Outer::extent * 4));
   }
-
 };
 
 }  // namespace gk

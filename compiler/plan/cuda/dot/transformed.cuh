@@ -15,8 +15,9 @@ struct Landed {
   GK_FN f32 get(const Point& distance) const { return values[distance.at[LANE]]; }
 };
 
-// The TMA copies the patch of the load SITE. Three warps then replace each element by the value that the FIRST or the second
-// factor of the dot SCOPE has there. A thread keeps to 16 bytes of each line, so what those alone decide is loaded once.
+// The TMA copies the patch of the load SITE. Three warps then replace each element by the value that the FIRST or the
+// second factor of the dot SCOPE has there. A thread keeps to 16 bytes of each line, so what those alone decide is
+// loaded once.
 template <class T, class Outer, class Steps, class P, class Copy, int SCOPE, bool FIRST, int SITE, class Footprints>
 struct Transformed : Halo<T, Outer, Steps, P, Copy> {
   static constexpr bool CHANGES_PATCHES = true;

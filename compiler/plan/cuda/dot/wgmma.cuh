@@ -32,8 +32,7 @@ class WgmmaSchedule {
   static constexpr int PATCH_BYTES = Left::PATCH_BYTES + Right::PATCH_BYTES,
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
-  static constexpr bool PING_PONG = Plan::PING_PONG,
-                        CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
+  static constexpr bool PING_PONG = Plan::PING_PONG, CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
   static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.

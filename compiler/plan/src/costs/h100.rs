@@ -1,4 +1,4 @@
-//! Written by `cargo run --release --example costs fit`.
+//! `cargo run --release --example costs fit` refines these numbers and rewrites this file.
 
 use super::Costs;
 
@@ -64,7 +64,7 @@ pub const H100: Costs = Costs {
     loop_work: 6.0,
     chain_narrow: 16.0,
     chain_turns: 0.7,
-    chain_free: 0.8,
+    chain_free: 0.85,
     chain_stretch: 200.0,
     chain_tile: 1600.0,
     chain_block: 1800.0,

@@ -116,19 +116,16 @@ impl Shape {
 
     fn list_options(&self, problem: &Problem<'_>) -> Vec<Vec<i64>> {
         let when = |applies: bool, values: &[i64]| values[..if applies { values.len() } else { 1 }].to_vec();
-        // Reads that cross the order of the stores use memory well only in runs of 64 bytes.
-        let longest =
-            |i: usize| if self.stages.is_empty() && Some(i) == self.crossing(problem) { 2 * SHORT } else { SHORT };
         let tiles = |order: &[Slot], i: usize| match order.get(i) {
             Some(&slot) if problem.is_fixed(slot) && !problem.steers(slot) => {
                 let extent = problem.extent(slot);
                 let suits = |&tile: &i64| match tile {
-                    1 | 2 | 4 | 8 | 16 | 32 => tile <= power_of_two(extent),
+                    1 | 2 | 4 | 8 | 16 => tile <= power_of_two(extent),
                     // A tile that divides the extent needs no test for its edge. The even ones are near enough to a
                     // power of two or to their odd part, and would only lengthen the search.
-                    _ => tile <= SHORT && (tile == extent || tile % 2 == 1 && extent % tile == 0),
+                    _ => tile == extent || tile % 2 == 1 && extent % tile == 0,
                 };
-                (1..=longest(i)).filter(suits).collect()
+                (1..=SHORT).filter(suits).collect()
             }
             _ => vec![1],
         };
@@ -145,14 +142,6 @@ impl Shape {
         let steps = self.stages.first().map_or(&[][..], |stage| &stage.order);
         options.extend((0..TILED).map(|i| tiles(steps, i)));
         options
-    }
-
-    /// The place in the order of the coordinate along which the largest load runs, if threads read it far apart.
-    fn crossing(&self, problem: &Problem<'_>) -> Option<usize> {
-        let loads = problem.live_sites().map(|(_, site)| site).filter(|site| !site.is_store);
-        let memory = loads.max_by(|a, b| problem.bytes(a).total_cmp(&problem.bytes(b)))?.strided.as_ref();
-        let is_apart = (2..i64::MAX).contains(&distance(memory, *self.order.first()?));
-        self.order.iter().position(|&slot| distance(memory, slot) == 1).filter(|_| is_apart)
     }
 
     /// Where the search starts: the plainest choice, and the same with wide tiles, a team or a split.

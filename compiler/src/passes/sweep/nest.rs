@@ -62,7 +62,7 @@ impl Rewriter<'_> {
                 _ => kept.push(stmt.clone()),
             }
         }
-        pieces.extend(kept.iter().any(stores).then(|| Draft { body: kept, ..draft }));
+        pieces.extend(kept.iter().any(stores).then_some(Draft { body: kept, ..draft }));
         pieces
     }
 

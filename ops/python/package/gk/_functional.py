@@ -12,7 +12,6 @@ from torch.fx import Proxy
 from . import ops
 from ._native import Error
 
-
 P = ParamSpec("P")
 
 
@@ -23,7 +22,7 @@ def leaf(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     def whole(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         for x in (*args, *kwargs.values()):
             if isinstance(x, Proxy):
-                return x.tracer.create_proxy("call_function", whole, args, kwargs)  # type: ignore[return-value]
+                return x.tracer.create_proxy("call_function", whole, args, kwargs)  # type: ignore[no-any-return]
         return function(*args, **kwargs)
 
     return whole
@@ -61,7 +60,7 @@ def attention(
 def broadcast(kept: int, *inputs: Tensor) -> list[Tensor]:
     """Attention's inputs, with the same sizes in all but their last `kept` dimensions."""
     try:
-        batch = torch.broadcast_shapes(*(x.shape[:-kept] for x in inputs))  # type: ignore[no-untyped-call]
+        batch = torch.broadcast_shapes(*(x.shape[:-kept] for x in inputs))
     except RuntimeError:
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
         hint = "; fewer key heads need enable_gqa" if kept == 2 else ""
@@ -107,7 +106,9 @@ def rms_norm(
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`."""
     rows, [weight] = as_rows("rms_norm", input, normalized_shape, weight=weight)
-    output = ops.rms_norm(rows, weight, math.ulp(1.0) if eps is None and input.dtype == torch.float64 else eps)
+    if eps is None:
+        eps = math.ulp(1.0) if input.dtype == torch.float64 else 2.0**-23
+    output = ops.rms_norm(rows, weight, eps)
     return output if rows is input else output.reshape(input.shape)
 
 

@@ -11,7 +11,6 @@ from ._function import function_of
 from ._op import AUTOCAST_KEYS, REGISTERING, Op, digest_of
 from ._spec import Spec, identifier
 
-
 # The shipped ops that autocast runs in f32, as it does PyTorch's.
 WIDENED = ("softmax", "layer_norm", "rms_norm", "group_norm")
 

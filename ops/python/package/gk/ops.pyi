@@ -21,9 +21,9 @@ def attention(
     A query that sees no key gives zeros.
 
     Args:
-        query: `[..B, H, S, D]`.
-        key: `[..B, G, L, D]`.
-        value: `[..B, G, L, E]`.
+        query: `[..B, H, S, D]`. `S` queries for each of `H` heads.
+        key: `[..B, G, L, D]`. `L` keys for each of `G` heads.
+        value: `[..B, G, L, E]`. A value for each key.
         bias: `[..B, H, S, L]`. What is added to each score.
         keep: `[..B, H, S, L]`. Whether each query sees each key.
         is_causal: Whether query `i` sees only the keys up to `i`.
@@ -241,9 +241,10 @@ def layer_norm(
     """Gives the last dimension a mean of 0 and a variance of 1, as `torch.nn.functional.layer_norm`.
 
     Args:
-        input: `[..D, N]`.
-        weight: `[N]`.
-        bias: `[N]`.
+        input: `[..D, N]`. The rows to normalize.
+        weight: `[N]`. What each column is multiplied by afterwards.
+        bias: `[N]`. What is added to each column last.
+        eps: What is added to the variance.
 
     Returns:
         output: `[..D, N]`.
@@ -259,8 +260,9 @@ def rms_norm(
     """Gives the last dimension a root mean square of 1, as `torch.nn.functional.rms_norm`.
 
     Args:
-        input: `[..D, N]`.
-        weight: `[N]`.
+        input: `[..D, N]`. The rows to normalize.
+        weight: `[N]`. What each column is multiplied by afterwards.
+        eps: What is added to the mean square. The default is the epsilon of f32.
 
     Returns:
         output: `[..D, N]`.
@@ -278,9 +280,11 @@ def group_norm(
     """Gives each group of channels a mean of 0 and a variance of 1, as `torch.nn.functional.group_norm`.
 
     Args:
-        input: `[N, C, ..D]`.
-        weight: `[C]`.
-        bias: `[C]`.
+        input: `[N, C, ..D]`. A batch of `N` samples with `C` channels.
+        num_groups: How many groups the channels form.
+        weight: `[C]`. What each channel is multiplied by afterwards.
+        bias: `[C]`. What is added to each channel last.
+        eps: What is added to the variance.
 
     Returns:
         output: `[N, C, ..D]`.
@@ -310,7 +314,7 @@ def softmax(
     """Softmax along the last dimension, as `torch.softmax(input, -1)`.
 
     Args:
-        input: `[..D, N]`.
+        input: `[..D, N]`. The scores.
 
     Returns:
         output: `[..D, N]`.

@@ -65,8 +65,10 @@ impl<'a> Shapes<'a> {
         for &warpgroups in layouts {
             for stretch in STRETCHES.into_iter().filter(|stretch| stretch % chain.products.inner[0].depth() == 0) {
                 for &(columns, _) in columns.iter().rev().take(3) {
-                    // Results go straight from registers where the rings leave no room to stage them.
-                    let shapes = [true, false].map(|stages| Self::new(chain, warpgroups, [stretch, columns], stages));
+                    // Results go straight from registers where the rings leave no room to stage them. Stretches that
+                    // long leave no registers for the rows' ranges.
+                    let staging = [true, chain.products.is_ranged];
+                    let shapes = staging.map(|stages| Self::new(chain, warpgroups, [stretch, columns], stages));
                     all.extend(shapes.into_iter().flatten().find(|shapes| !ChainConfig::all(shapes).is_empty()));
                 }
             }

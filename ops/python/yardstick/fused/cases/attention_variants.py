@@ -66,7 +66,7 @@ def sequence_first(b: int, h: int, s: int, d: int) -> Case:
     def flex(*inputs: Tensor) -> object:
         q, k, v = (x.transpose(1, 2) for x in inputs)
         output, more = flex_attention(q, k, v, return_aux=AuxRequest(lse=True))
-        return output.transpose(1, 2), more.lse
+        return output.transpose(1, 2), more.lse  # type: ignore[union-attr]
 
     ours = op("attention_variants.sequence_first_attention")
     return Case("attention-variants", "sequence-first", lambda: [normal(b, s, h, d) for _ in "qkv"], ours, flex)
@@ -86,7 +86,9 @@ def cases(size: Sizes) -> Iterator[Case]:
     grouped, plain = size((2, 16, 8, 4096, 128), (1, 4, 2, 6, 4)), size((2, 16, 16, 4096, 128), (1, 2, 2, 6, 4))
     window = size(1024, 3)
 
-    capped, looking_back = (op(f"attention_variants.{name}_attention", window) for name in ("capped_window", "looking_back"))
+    capped, looking_back = (
+        op(f"attention_variants.{name}_attention", window) for name in ("capped_window", "looking_back")
+    )
     yield windowed("capped-window", grouped, window, capped, scored(lambda x, *_: 50 * torch.tanh(x / 50)))
     yield windowed("looking-back", grouped, window, looking_back, scored(None))
     yield biased(size((8, 12, 12, 2048, 64), (1, 2, 2, 6, 4)))
