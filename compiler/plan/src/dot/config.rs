@@ -168,7 +168,9 @@ impl<'a> Config<'a> {
     /// Whether a multiplying thread has so few registers to spare that it may spill some.
     pub fn is_cramped(&self) -> bool {
         let registers = self.shared_registers().map_or(self.even_registers(), |(_, group)| group);
-        self.total_registers() + SPARE_REGISTERS + 8 > registers
+        // A fold keeps its own totals beside the tile's.
+        let folding = if self.problem().sweep.is_some() { 8 } else { 0 };
+        self.total_registers() + folding + SPARE_REGISTERS + 8 > registers
     }
 
     fn total_registers(&self) -> i64 {
