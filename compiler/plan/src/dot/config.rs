@@ -168,8 +168,8 @@ impl<'a> Config<'a> {
     /// Whether a multiplying thread has so few registers to spare that it may spill some.
     pub fn is_cramped(&self) -> bool {
         let registers = self.shared_registers().map_or(self.even_registers(), |(_, group)| group);
-        // A fold keeps its own totals beside the tile's.
-        let folding = if self.problem().sweep.is_some() { 8 } else { 0 };
+        // A fold keeps the terms of one row beside the tile's totals.
+        let folding = if self.problem().sweep.is_some() { self.columns.extent / 4 } else { 0 };
         self.total_registers() + folding + SPARE_REGISTERS + 8 > registers
     }
 
