@@ -69,21 +69,15 @@ struct Totals {
     return {{as_factors(items)...}};
   }
 
-  static GK_FN Totals empty() {
-    return {{V(HOWS == How::MAX || HOWS == How::PEAK ? -infinity() : HOWS == How::MIN ? infinity() : 0)...}};
-  }
+  static GK_FN Totals empty() { return {{identity(HOWS)...}}; }
 
   // A turn that does not count, or is not `real`, gets terms that change nothing. A factor of 1 stays, since it is
   // mostly a constant that costs no instruction.
   static GK_FN Turn masked(Turn turn, bool real) {
     turn.counts &= real;
-    const Totals none = empty();
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-      auto& [left, right] = turn.at[k];
-      if (!turn.counts && !(how(k) == How::WEIGHTED && left == 1)) left = none.at[k];
-      if (!turn.counts && right != 1) right = 0;
-    }
+    // A loop would be unrolled only after it was inlined for each turn, which doubles NVRTC's time.
+    int k = 0;
+    (mask<HOWS>(turn.at[k++], turn.counts), ...);
     return turn;
   }
 
@@ -168,6 +162,16 @@ struct Totals {
   }
 
  private:
+  static GK_FN V identity(How how) {
+    return V(how == How::MAX || how == How::PEAK ? -infinity() : how == How::MIN ? infinity() : 0);
+  }
+
+  template <How HOW>
+  static GK_FN void mask(Factors<V>& term, bool counts) {
+    if (!counts && !(HOW == How::WEIGHTED && term.left == 1)) term.left = identity(HOW);
+    if (!counts && term.right != 1) term.right = 0;
+  }
+
   static GK_FN Factors<V> as_factors(V term) { return {term, 1}; }
   static GK_FN Factors<V> as_factors(Factors<V> term) { return term; }
 
