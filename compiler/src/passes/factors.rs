@@ -244,6 +244,15 @@ pub fn guards<'e>(rewriter: &Rewriter<'_>, site: &'e Site, factor: &'e Expr) -> 
         condition.into_iter().for_each(|condition| conjuncts(condition, true, &mut found));
         value = inner;
     }
+    // A long condition keeps its name. Each is taken apart once, however often it is used.
+    for stmt in site.before.iter().rev() {
+        if let Stmt::Let(_, id, named) = stmt
+            && !rewriter.is_mutable(*id)
+            && found.extract_if(.., |guard| as_var(guard) == Some(*id)).count() > 0
+        {
+            conjuncts(named.clone(), true, &mut found);
+        }
+    }
     (found, value)
 }
 

@@ -97,7 +97,10 @@ impl Rewriter<'_> {
         let view = View { tensor: self.allocate(&format!("{name}s"), &holder(&ty), &coords, None), mirror: None };
         let access =
             self.access(at, Place { view, subscripts: coords.iter().map(|coord| self.var(coord.var)).collect() });
-        (Stmt::Store(at, access, self.var(value)), Expr { kind: ExprKind::Load(access, None), ty })
+        let held = if ty == Type::Index { Type::I64 } else { ty.clone() };
+        let convert = |expr: Expr, to: &Type| if expr.ty == *to { expr } else { expr.cast(to.clone()) };
+        let load = Expr { kind: ExprKind::Load(access, None), ty: held.clone() };
+        (Stmt::Store(at, access, convert(self.var(value), &held)), convert(load, &ty))
     }
 
     /// Whether so many more tensors can be spilled over some coordinates.

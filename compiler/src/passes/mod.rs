@@ -16,7 +16,9 @@
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
+//! | `chunks` | Cuts a scan into chunks that run side by side |
 
+mod chunks;
 mod distribute;
 pub(crate) mod draft;
 mod factors;
@@ -76,6 +78,7 @@ pub(crate) enum Rewrite {
 pub fn add_forms(op: &mut Op) {
     fuse::fuse(op);
     for grid in op.written_grids() {
+        chunks::add_forms(op, grid);
         let reductions = op.grids[grid.0].statements().iter().filter(|stmt| matches!(stmt, Stmt::Reduce(..))).count();
         if !(1..=MOST_REDUCTIONS).contains(&reductions) {
             continue;

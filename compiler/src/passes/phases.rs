@@ -10,6 +10,9 @@
 //!
 //! The guarded sum is then `s * (t + k + d * i)`, so the guard always holds and a division by `s` is affine. Every `p`
 //! has exactly one `a` if `d` and `s` have no common factor, which the form requires.
+//!
+//! Where only the summed coordinate has the coefficient 1, as in `(r + c) % s == 0` for any `c`, the coordinates in `c`
+//! are unblocked instead, and the sum takes every `s`th `r` from `s * cdiv(c, s) - c` on.
 
 use gk_ir::{Binary, Coord, Expr, ExprKind, Piece, Step, Stmt, Type, VarId};
 
@@ -18,62 +21,96 @@ use super::draft::{Draft, Rewriter, as_var, axis};
 use super::factors::guards;
 use super::polynomial::Polynomial;
 
-/// The parts of a guard, as named above.
+/// A condition `sum % s == 0` on the terms of a `dot`, and a summed coordinate `r` in it.
 struct Guard {
     dot: VarId,
-    p: Coord,
-    r: Coord,
-    d: Polynomial,
-    c: Polynomial,
+    sum: Polynomial,
     s: Expr,
+    r: Coord,
+}
+
+/// The other parts of a guard's sum, as named above.
+enum Parts {
+    Sorted { p: Coord, d: Polynomial, c: Polynomial },
+    Unblocked { c: Polynomial },
 }
 
 impl Rewriter<'_> {
     pub fn phases(&mut self, draft: &mut Draft) {
         self.unmask(draft);
         let mut masks = Vec::new();
-        while let Some(guard) = self.find_guard(draft) {
-            masks.push(self.sort_by_phase(draft, guard));
+        while let Some((guard, parts)) = self.find_guard(draft) {
+            match parts {
+                Parts::Sorted { p, d, c } => masks.push(self.sort_by_phase(draft, guard, p, d, c)),
+                Parts::Unblocked { c } => self.skip_terms(draft, guard, c),
+            }
+            self.rewrites.insert(Rewrite::Phases);
         }
         // The last tile of a phase can run past the end. `unmask` moves the `dot` out of this again.
         if let Some(inside) = Expr::all(masks) {
             draft.body = vec![Stmt::If(draft.at, inside, std::mem::take(&mut draft.body), Vec::new())];
-            self.rewrites.insert(Rewrite::Phases);
         }
     }
 
-    fn find_guard(&self, draft: &Draft) -> Option<Guard> {
+    fn find_guard(&self, draft: &Draft) -> Option<(Guard, Parts)> {
         draft.body.iter().filter(|stmt| self.is_product(stmt)).find_map(|stmt| {
             let dot = stmt.declared()?;
             let (site, reduction) = draft.find(dot)?;
             let site = site.inside(reduction);
-            let mut all = reduction.term.exprs().into_iter().flat_map(|factor| guards(self, &site, factor).0);
-            all.find_map(|guard| self.parse(draft, dot, &reduction.coords, &guard))
+            let all = reduction.term.exprs().into_iter().flat_map(|factor| guards(self, &site, factor).0);
+            let mut all = all.filter_map(|guard| self.parse(dot, &reduction.coords, &guard));
+            all.find_map(|guard| {
+                let parts = self.sorted(draft, &guard).or_else(|| self.unblocked(draft, &guard))?;
+                Some((guard, parts))
+            })
         })
     }
 
-    fn parse(&self, draft: &Draft, dot: VarId, summed: &[Coord], guard: &Expr) -> Option<Guard> {
+    fn parse(&self, dot: VarId, summed: &[Coord], guard: &Expr) -> Option<Guard> {
         let ExprKind::Binary(Binary::Eq, a, b) = &guard.kind else { return None };
         let remainder = if b.is_zero() { a } else { Some(b).filter(|_| a.is_zero())? };
         let ExprKind::Binary(Binary::Rem, sum, s) = &remainder.kind else { return None };
-        let is_simple =
-            |expr: &Expr| expr.ty == Type::Index && self.is_uniform(expr) && Polynomial::of(expr).len() == 1;
-        let (sum, used) = (Polynomial::of(sum), self.variables(sum));
-        let is_free =
-            |coord: &&Coord| used.contains(&coord.var) && coord.extent.as_ref().is_some_and(|e| self.is_uniform(e));
-        let p = draft.axes.iter().filter(|axis| axis.blocked).flat_map(|axis| &axis.coords).find(is_free)?.clone();
-        let r = summed.iter().find(is_free).filter(|_| is_simple(s))?.clone();
-
-        let (sign, rest) = sum.divide(&Polynomial::of(&self.var(p.var)));
-        let (d, c) = rest.times(&sign).divide(&Polynomial::of(&self.var(r.var)));
-        let is_linear =
-            matches!(sign.as_constant(), Some(1 | -1)) && self.is_uniform(&d.expr()) && self.is_uniform(&c.expr());
-        is_linear.then(|| Guard { dot, p, r, d, c, s: (**s).clone() })
+        let (is_simple, sum) = (s.ty == Type::Index && self.is_uniform(s), Polynomial::of(sum));
+        let r = summed.iter().find(|coord| self.is_free_in(coord, &sum))?.clone();
+        (is_simple && Polynomial::of(s).len() == 1).then(|| Guard { dot, sum, s: (**s).clone(), r })
     }
 
-    /// Changes the draft's coordinates, and gives the condition that a point is one of the old ones.
-    fn sort_by_phase(&mut self, draft: &mut Draft, Guard { dot, p, r, d, c, s }: Guard) -> Expr {
-        let (at, stride) = (draft.at, Polynomial::of(&s));
+    fn is_free_in(&self, coord: &Coord, sum: &Polynomial) -> bool {
+        self.variables(&sum.expr()).contains(&coord.var) && coord.extent.as_ref().is_some_and(|e| self.is_uniform(e))
+    }
+
+    /// What a sum has beside a coordinate, once that has the coefficient 1, if its coefficient is 1 or -1.
+    fn beside(&self, coord: &Coord, sum: &Polynomial) -> Option<Polynomial> {
+        let (sign, rest) = sum.divide(&Polynomial::of(&self.var(coord.var)));
+        matches!(sign.as_constant(), Some(1 | -1)).then(|| rest.times(&sign))
+    }
+
+    fn sorted(&self, draft: &Draft, Guard { sum, r, .. }: &Guard) -> Option<Parts> {
+        let mut blocked = draft.axes.iter().filter(|axis| axis.blocked).flat_map(|axis| &axis.coords);
+        let p = blocked.find(|coord| self.is_free_in(coord, sum))?.clone();
+        let (d, c) = self.beside(&p, sum)?.divide(&Polynomial::of(&self.var(r.var)));
+        (self.is_uniform(&d.expr()) && self.is_uniform(&c.expr())).then_some(Parts::Sorted { p, d, c })
+    }
+
+    fn unblocked(&self, draft: &Draft, Guard { sum, r, .. }: &Guard) -> Option<Parts> {
+        let (c, coords) = (self.beside(r, sum)?, draft.coords());
+        let is_outer = |id| coords.iter().any(|(coord, _)| coord.var == id);
+        self.follows_from(&c.expr(), is_outer).then_some(Parts::Unblocked { c })
+    }
+
+    fn skip_terms(&mut self, draft: &mut Draft, guard: Guard, c: Polynomial) {
+        self.require_coprime(draft, &guard.s, &1.into());
+        let (stride, used) = (Polynomial::of(&guard.s), self.variables(&c.expr()));
+        let blocked = draft.axes.iter_mut().filter(|axis| axis.blocked);
+        let moved: Vec<_> =
+            blocked.flat_map(|axis| axis.coords.extract_if(.., |coord| used.contains(&coord.var))).collect();
+        draft.axes.retain(|axis| !axis.coords.is_empty());
+        moved.into_iter().for_each(|coord| add_unblocked(draft, coord));
+        let first = stride.times(&Polynomial::apply(Binary::CeilDiv, &c, &stride)).minus(&c);
+        self.take_steps(draft, &guard, &first, None);
+    }
+
+    fn require_coprime(&mut self, draft: &Draft, s: &Expr, d: &Polynomial) {
         let is_unit = matches!(d.as_constant(), Some(1 | -1));
         let coprime = Expr::binary(Binary::Eq, Expr::binary(Binary::Gcd, s.clone(), d.expr()), 1.into());
         let conditions =
@@ -81,36 +118,53 @@ impl Rewriter<'_> {
         let why =
             if is_unit { "is not positive" } else { "is not positive, or has a factor in common with the taps' step" };
         let message = vec![Piece::Text("the stride ".into()), Piece::Value(s.clone()), Piece::Text(format!(" {why}"))];
-        let requirement = Expr::all(conditions).map(|condition| Step::Require(at, condition, message));
+        let requirement = Expr::all(conditions).map(|condition| Step::Require(draft.at, condition, message));
         if requirement.as_ref().is_some_and(|requirement| !self.steps.contains(requirement)) {
             self.steps.extend(requirement);
         }
         self.strides.push(s.clone());
+    }
 
-        let [a, t, i] = [(r.var, "phase"), (p.var, "step"), (r.var, "step")].map(|(old, word)| {
-            let name = format!("{}_{word}", self.op.vars[old.0].name);
-            self.op.declare(&name, Type::Index, false)
-        });
-        let [first, tile, tap] = [a, t, i].map(|id| Polynomial::of(&self.var(id)));
-        let offset = d.times(&first).plus(&c);
-        let k = Polynomial::apply(Binary::CeilDiv, &offset, &stride);
-        let (point, tap) = (stride.times(&tile.plus(&k)).minus(&offset).expr(), first.plus(&stride.times(&tap)).expr());
-        let [points, taps] = [&p, &r].map(|coord| coord.extent.clone().unwrap_or(0.into()));
+    fn declare_part(&mut self, of: &Coord, word: &str) -> VarId {
+        let name = format!("{}_{word}", self.op.vars[of.var.0].name);
+        self.op.declare(&name, Type::Index, false)
+    }
 
-        let tiles = Coord { var: t, extent: Some(Expr::binary(Binary::CeilDiv, points.clone(), s.clone())) };
-        let taps = Polynomial::apply(Binary::CeilDiv, &Polynomial::of(&taps).minus(&first), &stride).expr();
-        replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
-        draft.change(dot, |stmt| replace(stmt.coords_mut(), r.var, &Coord { var: i, extent: Some(taps.clone()) }));
-        let position = draft.axes.iter().take_while(|axis| !axis.blocked).count();
-        draft.axes.insert(position, axis(vec![Coord { var: a, extent: Some(s) }], false));
+    /// Makes the sum take every `s`th `r` from `first` on. `also` is another coordinate that has a new value.
+    fn take_steps(&mut self, draft: &mut Draft, guard: &Guard, first: &Polynomial, also: Option<(VarId, Expr)>) {
+        let (Guard { dot, r, s, .. }, i) = (guard, self.declare_part(&guard.r, "step"));
+        let (stride, taps) = (Polynomial::of(s), Polynomial::of(&r.extent.clone().unwrap_or(0.into())));
+        let extent = Some(Polynomial::apply(Binary::CeilDiv, &taps.minus(first), &stride).expr());
+        draft.change(*dot, |stmt| replace(stmt.coords_mut(), r.var, &Coord { var: i, extent: extent.clone() }));
 
-        let values = [(p.var, point.clone()), (r.var, tap)];
+        let tap = first.plus(&stride.times(&Polynomial::of(&self.var(i)))).expr();
+        let values = Vec::from_iter(also.into_iter().chain([(r.var, tap)]));
         let value_of =
             |expr: &Expr| values.iter().find(|(id, _)| as_var(expr) == Some(*id)).map(|(_, value)| value.clone());
         self.rewrite_body(&mut draft.body, &mut |_, expr| value_of(expr));
         self.rewrite_body(&mut draft.body, &mut |rewriter, expr| divide(rewriter, expr, &stride));
+    }
+
+    /// Changes the draft's coordinates, and gives the condition that a point is one of the old ones.
+    fn sort_by_phase(&mut self, draft: &mut Draft, guard: Guard, p: Coord, d: Polynomial, c: Polynomial) -> Expr {
+        self.require_coprime(draft, &guard.s, &d);
+        let (a, t) = (self.declare_part(&guard.r, "phase"), self.declare_part(&p, "step"));
+        let [first, tile, stride] = [&self.var(a), &self.var(t), &guard.s].map(Polynomial::of);
+        let offset = d.times(&first).plus(&c);
+        let k = Polynomial::apply(Binary::CeilDiv, &offset, &stride);
+        let (point, points) = (stride.times(&tile.plus(&k)).minus(&offset).expr(), p.extent.unwrap_or(0.into()));
+
+        let tiles = Coord { var: t, extent: Some(Expr::binary(Binary::CeilDiv, points.clone(), guard.s.clone())) };
+        replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
+        add_unblocked(draft, Coord { var: a, extent: Some(guard.s.clone()) });
+        self.take_steps(draft, &guard, &first, Some((p.var, point.clone())));
         Expr::binary(Binary::In, point, points)
     }
+}
+
+fn add_unblocked(draft: &mut Draft, coord: Coord) {
+    let position = draft.axes.iter().take_while(|axis| !axis.blocked).count();
+    draft.axes.insert(position, axis(vec![coord], false));
 }
 
 fn replace<'c>(coords: impl IntoIterator<Item = &'c mut Coord>, old: VarId, new: &Coord) {

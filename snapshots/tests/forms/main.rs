@@ -5,6 +5,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod random;
+mod scans;
 mod sweeps;
 
 use gk_compiler::{CompiledOp, Shipped};

@@ -56,6 +56,7 @@ impl Writer {
             "@ + k as T",
             "if (p + padding - r) % stride == 0 { x[n, c, (p + padding - r) / stride] else 0 } else { 0 }",
             "if (p - r) % 2 == 0 && c > 0 { @ } else { 0 }",
+            "if (2 * p - r + padding) % stride == 0 { x[n, c, (2 * p - r + padding) / stride] else 0 } else { 0 }",
         ]);
         self.pick(&["(@) as T", "(@) as T", "@"]).replace('@', &value.replace('@', &load))
     }

@@ -1,6 +1,6 @@
 //! Expressions and types as a spec writes them.
 
-use super::{Printer, list};
+use super::{Printer, list, optional_size};
 use crate::{AccessId, Binary, DType, Dim, Elem, Expr, ExprKind, TensorId, Type, Unary};
 
 /// How tightly an expression binds.
@@ -71,7 +71,11 @@ impl Printer<'_> {
             ExprKind::Int(value) if expr.ty == Type::BOOL => (*value != 0).to_string(),
             ExprKind::Int(_) | ExprKind::Float(_) => return self.literal(expr, untyped),
             ExprKind::Var(id) if matches!(expr.ty, Type::Pack(_)) => format!("..{}", self.names.var(*id)),
-            ExprKind::Var(id) => self.names.var(*id).into(),
+            // A spec has no name of its own for the size of an optional input that must equal another.
+            ExprKind::Var(id) => match self.op.steps.iter().filter_map(optional_size).find(|(own, _)| *own == expr) {
+                Some((_, named)) => return self.render(named, untyped),
+                None => self.names.var(*id).into(),
+            },
             ExprKind::Unary(operator @ (Unary::Neg | Unary::Not), a) => {
                 let sign = if *operator == Unary::Neg { "-" } else { "!" };
                 return (format!("{sign}{}", self.operand(a, false, Binds::Atom)), Binds::Prefix);

@@ -86,10 +86,7 @@ impl<'a> Printer<'a> {
         let dims = tensor.dims.iter().map(|dim| match dim {
             Dim::Pack(pack) => format!("..{}", self.names.packs[pack.0]),
             Dim::Size(size) if id.0 == 0 && dim.var().is_some() && dim.var() == self.op.batch => self.expr(size) + "?",
-            Dim::Size(size) => {
-                let mut checks = self.op.steps.iter().filter_map(optional_size);
-                self.expr(checks.find(|(own, _)| *own == size).map_or(size, |(_, expected)| expected))
-            }
+            Dim::Size(size) => self.expr(size),
         });
         format!("{}: {}[{}]", self.names.tensors[id.0], self.elem(&tensor.elem), list(dims))
     }
