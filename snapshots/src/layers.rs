@@ -52,7 +52,8 @@ pub fn calls(specs: &Specs) -> Vec<Call<'_>> {
         }
         let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
         let mut backward = Vec::new();
-        for grad in grads.iter().filter(|grad| forward.layout(grad.inputs[0]).is_some()) {
+        // A line for several gradients has the same grids as the lines for each alone.
+        for grad in grads.iter().filter(|grad| grad.inputs.len() == 1 && forward.layout(grad.inputs[0]).is_some()) {
             let program = specs.get(&grad.op);
             let value = |argument| match argument {
                 GradArgument::Value(value) => value,

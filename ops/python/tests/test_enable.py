@@ -102,8 +102,7 @@ def test_ops_that_gk_does_not_have_are_not_reported(dtype, mode, device):
     def calls():
         v, cube = x[0], x.expand(1, 1, 3, 3, 3)
         results = [x @ v, F.linear(x, v), x.rot90(), x.fliplr(), x.flipud(), torch.vander(v.detach()), x.cumsum(0)]
-        results += [torch.addmv(v, x, v), torch.addr(x, v, v), F.conv3d(cube, cube), F.max_pool1d(x.real, 2)]
-        results += [F.conv_transpose2d(cube[0], cube[0, 0, :, None])]
+        results += [torch.addmv(v, x, v), torch.addr(x, v, v), F.avg_pool1d(x.real, 2), F.avg_pool3d(cube.real, 2)]
         total = sum(result.abs().sum() for result in results)
         return results, torch.autograd.grad(total, x) if total.requires_grad else ()
 

@@ -23,11 +23,11 @@ def outcome(function, inputs, upstream):
     """The outputs and the gradients of the inputs that require one, or else the error."""
     try:
         outputs = function(*inputs)
+        y, wanted = first(outputs), [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
+        results = list(outputs) if isinstance(outputs, tuple) else [y]
+        return results + list(torch.autograd.grad(y, wanted, upstream(y)) if wanted else ())
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
         return error
-    y, wanted = first(outputs), [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
-    results = list(outputs) if isinstance(outputs, tuple) else [y]
-    return results + list(torch.autograd.grad(y, wanted, upstream(y)) if wanted else ())
 
 
 def ramp(y):
@@ -60,7 +60,8 @@ def check(name, function, inputs, upstream=ramp):
     return True
 
 
-NAMES = {f"nn.functional.{name}": name for name in ("conv1d", "conv2d", "conv_transpose1d", "max_pool2d")}
+WINDOWED = [f"{kind}{rank}d" for kind in ("conv", "conv_transpose", "max_pool") for rank in (1, 2, 3)]
+NAMES = {f"nn.functional.{name}": name for name in (*WINDOWED, "avg_pool2d")}
 NAMES |= {name: name for name in ("outer", "mv", "flip")}
 each_opinfo = pytest.mark.parametrize("info", [info for info in op_db if info.name in NAMES], ids=lambda op: op.name)
 
@@ -74,7 +75,8 @@ def check_sample(info, sample):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
 def test_pytorchs_own_samples(info, dtype, device):
     samples = list(info.sample_inputs(device, dtype, requires_grad=True))
-    if device == "cuda" or dtype != torch.float64:  # a pool has over a thousand, and on a GPU each compiles kernels
+    # A pool has over a thousand, and on a GPU each compiles kernels.
+    if device == "cuda" or dtype != torch.float64 or info.name.endswith(("pool1d", "pool3d")):
         samples = random.Random(0).sample(samples, min(len(samples), 30 if device == "cuda" else 200))
     assert samples
     for sample in samples:
@@ -109,7 +111,8 @@ def scattered(generator, shape, dtype, device):
 def random_call(name, generator):
     """A function, and the shapes of its tensors."""
     pick = generator.choice
-    batch, space = pick([(), (1,), (2,), (3,), (16,)]), [pick([1, 3, 4, 6]) for _ in range(1 if "1d" in name else 2)]
+    rank = 1 if "1d" in name else 3 if "3d" in name else 2
+    batch, space = pick([(), (1,), (2,), (3,), (16,)]), [pick([1, 3, 4, 6]) for _ in range(rank)]
     window = {"stride": pick([1, 1, 2]), "padding": pick([0, 1]), "dilation": pick([1, 1, 2])}
     if name.startswith("conv"):
         groups, taps = pick([1, 1, 2]), [pick([1, 3]) for _ in space]
@@ -119,8 +122,9 @@ def random_call(name, generator):
         if 1 in taps:  # oneDNN can crash when every window lies in the padding
             window["padding"] = 0
         return partial(getattr(F, name), groups=groups, **window), shapes
-    if name.startswith("max_pool"):
-        options = {**window, "kernel_size": pick([1, 2, 3]), "dilation": 1, "ceil_mode": pick([False, True])}
+    if "pool" in name:
+        del window["dilation"]
+        options = {**window, "kernel_size": pick([1, 2, 3]), "ceil_mode": pick([False, True])}
         return partial(getattr(F, name), **options), [(*batch, pick([1, 2, 3]), *space)]
     if name == "flip":
         shape = (*batch, pick([1, 2]), *space)

@@ -155,6 +155,21 @@ EDGES = [
         for layout in ("dense", "channels_last")
         for k in (4, 6)
     ),
+    case("conv3d", (2, 5, 6, 4), (3, 2, 2, 3, 4), (3,), padding="same", dilation=(3, 1, 1)),
+    case("conv3d", (0, 2, 3, 3, 3), (3, 2, 2, 2, 2), (3,)),
+    case("conv3d", Operand((1, 64, 4, 8, 8), "channels_last"), (64, 64, 3, 3, 3), padding=1, dtype="bfloat16"),
+    case("conv_transpose2d", (1, 2, 3, 4), (2, 3, 2, 1), (3,), stride=(5, 3), output_padding=(4, 2)),
+    case("conv_transpose2d", (2, 4, 3), (2, 3, 3, 3), stride=(4, 1), dilation=(2, 3), padding=2, output_padding=2),
+    case("conv_transpose2d", (0, 2, 3, 3), (2, 3, 2, 2), (3,), stride=2),
+    case("conv_transpose2d", Operand((2, 64, 8, 8), "channels_last"), (64, 32, 4, 4), stride=2, dtype="float16"),
+    case("conv_transpose3d", Operand((1, 64, 4, 4, 8), "channels_last"), (64, 32, 2, 2, 2), stride=2, dtype="bfloat16"),
+    case("max_pool1d_with_indices", Operand((1, 1, 4), values=[NAN, 1, NAN, -INF]), kernel_size=3, stride=1, padding=1),
+    case("max_pool1d", (3, 9), kernel_size=2, ceil_mode=True),
+    case("max_pool3d_with_indices", Operand((1, 1, 2, 2, 2), values=[-INF] * 8), kernel_size=2, stride=1, padding=1),
+    case("max_pool3d", (0, 2, 4, 4, 4), kernel_size=2),
+    case("avg_pool2d", (1, 1, 5, 5), kernel_size=2, padding=1, ceil_mode=True, count_include_pad=False),
+    case("avg_pool2d", (3, 2, 2), kernel_size=3, stride=2, ceil_mode=True),
+    case("avg_pool2d", (2, 3, 40, 40), kernel_size=40, dtype="float16"),
     case("softmax", (), dim=0),
     case("softmax", (3, 0), dim=-1),
     case("softmax", Operand((3, 2), values=[-INF, -INF, -INF, 1, INF, 1]), dim=1),
@@ -198,6 +213,12 @@ REFUSALS = [
     pool((1, 1, 2, 2), kernel_size=3, refusal="output|kernel|window"),
     pool((1, 1, 5, 5), kernel_size=0, refusal="kernel|stride"),
     pool((1, 1, 5, 5), kernel_size=2, stride=0, refusal="stride"),
+    case("conv3d", (1, 3, 5, 5, 5), (2, 4, 3, 3, 3), refusal="channel"),
+    case("conv_transpose2d", (1, 2, 5, 5), (2, 3, 3, 3), stride=2, output_padding=(1, 2), refusal="output.padding"),
+    case("conv_transpose3d", (1, 2, 2, 2, 2), (3, 3, 1, 1, 1), refusal="channel"),
+    case("max_pool1d", (1, 1, 5), kernel_size=2, padding=2, refusal="pad"),
+    case("max_pool3d", (1, 1, 2, 5, 5), kernel_size=3, refusal="output|kernel|window"),
+    case("avg_pool2d", (1, 1, 5, 5), kernel_size=2, stride=0, refusal="stride"),
     case("outer", (2, 2), (3,), refusal="1-D|dim|rank"),
     case("mv", (3, 4), (5,), refusal="5"),
     case("flip", (2, 3), dims=[2], refusal="range"),
@@ -285,6 +306,69 @@ def random_conv1d(rng: random.Random, operand: MakeOperand) -> Call:
     return "conv1d", operands, {name: v[1] if isinstance(v, list) else v for name, v in options.items()}
 
 
+def random_window(rng: random.Random, rank: int) -> list[list[int]]:
+    """The taps, strides and dilations of a small window."""
+    return [[rng.choice(v) for _ in range(rank)] for v in ([1, 2, 3, 3, 4], [1, 2, 2, 3], [1, 1, 1, 2])]
+
+
+def random_channels(rng: random.Random) -> tuple[int, int, int]:
+    """The groups, and the input and output channels of one."""
+    sizes = rng.choice([[1, 1, 2, 3, 5], [1, 1, 2, 3, 5], [8, 16, 32]])
+    return rng.choice([1, 1, 2]), rng.choice(sizes), rng.choice(sizes)
+
+
+def random_conv3d(rng: random.Random, operand: MakeOperand) -> Call:
+    (groups, c, k), (kernel, stride, dilation) = random_channels(rng), random_window(rng, 3)
+    size = [d * (r - 1) + rng.randint(1, 5) for r, d in zip(kernel, dilation, strict=True)]
+    operands = [operand(rng.randint(1, 2), groups * c, *size), operand(groups * k, c, *kernel), operand(groups * k)]
+    options = {"stride": stride, "padding": [rng.randint(0, 2) for _ in size], "dilation": dilation, "groups": groups}
+    return "conv3d", operands[: rng.choice([2, 3])], options
+
+
+def random_conv_transpose(rng: random.Random, operand: MakeOperand, rank: int) -> Call:
+    (groups, c, k), (kernel, stride, dilation) = random_channels(rng), random_window(rng, rank)
+    size = [rng.randint(1, 12 if rank == 2 else 4) for _ in kernel]
+    operands = [operand(rng.randint(1, 2), groups * c, *size), operand(groups * c, k, *kernel), operand(groups * k)]
+    options = {
+        "stride": stride,
+        "padding": [rng.randint(0, (r - 1) // 2) for r in kernel],
+        "output_padding": [rng.randrange(s) for s in stride],
+        "groups": groups,
+        "dilation": dilation,
+    }
+    return f"conv_transpose{rank}d", operands[: rng.choice([2, 3])], options
+
+
+def random_conv_transpose2d(rng: random.Random, operand: MakeOperand) -> Call:
+    return random_conv_transpose(rng, operand, 2)
+
+
+def random_conv_transpose3d(rng: random.Random, operand: MakeOperand) -> Call:
+    return random_conv_transpose(rng, operand, 3)
+
+
+def random_pool(rng: random.Random, operand: MakeOperand, rank: int) -> tuple[Operand, dict[str, Any]]:
+    kernel, stride, dilation = random_window(rng, rank)
+    size = [d * r + rng.randint(0, 40 // rank**2) for r, d in zip(kernel, dilation, strict=True)]
+    options = {"kernel_size": kernel, "stride": stride, "padding": [rng.randint(0, r // 2) for r in kernel]}
+    image = operand(rng.randint(1, 3), rng.choice([1, 3, 8, 19]), *size)
+    return image, options | {"dilation": dilation, "ceil_mode": rng.random() < 0.5}
+
+
+def random_other_max_pool(rng: random.Random, operand: MakeOperand) -> Call:
+    rank = rng.choice([1, 3])
+    image, options = random_pool(rng, operand, rank)
+    image.values = rng.choice(["normal", "ties", "special"])
+    return f"max_pool{rank}d{rng.choice(['', '_with_indices'])}", [image], options
+
+
+def random_avg_pool2d(rng: random.Random, operand: MakeOperand) -> Call:
+    image, options = random_pool(rng, operand, 2)
+    del options["dilation"]
+    divisor = {"count_include_pad": rng.random() < 0.5, "divisor_override": rng.choice([None, None, 3])}
+    return "avg_pool2d", [image], options | divisor
+
+
 def random_outer(rng: random.Random, operand: MakeOperand) -> Call:
     return "outer", [operand(rng.choice([1, 2, 7, 64, 129, 1000])) for _ in "mn"], {}
 
@@ -340,9 +424,12 @@ def random_group_norm(rng: random.Random, operand: MakeOperand) -> Call:
 def random_cases(seed: int, count: int) -> Iterator[Case]:
     convolutions = (random_conv1d, random_conv2d, random_conv_transpose1d)
     others = (random_max_pool2d, random_max_pool2d_values, random_outer, random_mv, random_flip)
-    normalising = (random_attention, random_softmax, random_norm, random_group_norm)
-    for make in (*convolutions, *others, *normalising):
-        for i in range(count // 3 if make in normalising else count):
+    fewer = (
+        *(random_attention, random_softmax, random_norm, random_group_norm),
+        *(random_conv3d, random_conv_transpose2d, random_conv_transpose3d, random_other_max_pool, random_avg_pool2d),
+    )
+    for make in (*convolutions, *others, *fewer):
+        for i in range(count // 3 if make in fewer else count):
             rng = random.Random(f"{seed}/{make.__name__}/{i}")
             op, operands, options = make(rng, lambda *shape, rng=rng: Operand(shape, rng.choice(LAYOUTS)))
             dtype = rng.choice(FLOATS + OTHERS if op in ("flip", "outer") else FLOATS)

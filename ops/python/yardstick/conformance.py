@@ -4,7 +4,7 @@
                           [--forward-only] [REGEX]
 
 REGEX picks cases by op name. Sums must be as good as accumulating in f32 (f64 for f64) and rounding
-once, and TF32 must round its operands; flip, outer and pooling must be exact. Attention, softmax and the norms
+once, and TF32 must round its operands; flip, outer and max pools must be exact. Attention, softmax and the norms
 are held to a share of their greatest result.
 Strided operands are surrounded by NaN.
 """
@@ -24,12 +24,10 @@ import torch.nn.functional as F
 from cases import EDGES, REFUSALS, Case, Operand, random_cases
 from torch import Tensor
 
+CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
+MAX_POOLS = [f"max_pool{rank}d{kind}" for kind in ("", "_with_indices") for rank in (1, 2, 3)]
 TORCH = SimpleNamespace(
-    conv1d=F.conv1d,
-    conv2d=F.conv2d,
-    conv_transpose1d=F.conv_transpose1d,
-    max_pool2d=F.max_pool2d,
-    max_pool2d_with_indices=F.max_pool2d_with_indices,
+    **{name: getattr(F, name) for name in (*CONVOLUTIONS, *MAX_POOLS, "avg_pool2d")},
     outer=torch.outer,
     mv=torch.mv,
     flip=torch.flip,
@@ -39,7 +37,7 @@ TORCH = SimpleNamespace(
     rms_norm=F.rms_norm,
     group_norm=F.group_norm,
 )
-EXACT = ("max_pool2d", "max_pool2d_with_indices", "outer", "flip")
+EXACT = (*MAX_POOLS, "outer", "flip")
 NORMS = ("layer_norm", "rms_norm", "group_norm")
 NORMALISING = ("attention", "softmax", *NORMS)
 
@@ -187,8 +185,8 @@ def memory_faults(case: Case, inputs: list[Tensor], host: list[Tensor], outputs:
     if all(o.layout == "dense" for o in case.operands) and not all(t.is_contiguous() for t in outputs):
         yield "contiguous inputs gave another layout"
     image = inputs[0]
-    channels_last = image.dim() == 4 and case.operands[0].layout == "channels_last" and min(image.shape[1:]) > 1
-    if channels_last and not all(t.is_contiguous(memory_format=torch.channels_last) for t in outputs):
+    channels_last = image.dim() > 3 and case.operands[0].layout == "channels_last" and min(image.shape[1:]) > 1
+    if channels_last and not all(t.movedim(1, -1).is_contiguous() for t in outputs):
         yield "a channels-last input gave another layout"
 
 

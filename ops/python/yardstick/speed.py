@@ -8,7 +8,9 @@ max(bytes / bandwidth, direct-algorithm flops / matmul rate), with both rates me
 
 import argparse
 import importlib
+import itertools
 import json
+import math
 import re
 import statistics
 import sys
@@ -28,10 +30,11 @@ TORCH = SimpleNamespace(
     conv_transpose1d=F.conv_transpose1d,
     max_pool2d=F.max_pool2d,
     max_pool2d_with_indices=F.max_pool2d_with_indices,
+    **{op: getattr(F, op) for op in workloads.LAYERS},
     outer=torch.outer,
     flip=torch.flip,
 )
-LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+LAYOUTS = ("nchw", "nhwc")
 # Relative L2 distance allowed from PyTorch's result; conformance.py holds the strict bounds.
 TOLERANCE = {"float16": 3e-3, "bfloat16": 2e-2, "float32": 1e-4, "tf32": 3e-3}
 
@@ -55,7 +58,9 @@ def random(shape: Shape, precision: str, layout: str = "nchw", scale: float = 1.
     if precision == "uint8":
         return torch.randint(256, shape, dtype=torch.uint8, device="cuda")
     dtype = getattr(torch, precision, torch.float32)
-    return (torch.randn(shape, device="cuda") * scale).to(dtype).contiguous(memory_format=LAYOUTS[layout])
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    memory_format = formats[len(shape)] if layout == "nhwc" else torch.contiguous_format
+    return (torch.randn(shape, device="cuda") * scale).to(dtype).contiguous(memory_format=memory_format)
 
 
 def conv2d(
@@ -112,6 +117,21 @@ def simple(
     return Case(family, name, op, lambda: [random(s, precision, layout) for s in shapes], arguments, precision, 0, wrt)
 
 
+def any_rank(op: str, name: str, layout: str, backward: bool) -> Case:
+    (x, w, arguments), precision = workloads.LAYERS[op][name], "bfloat16" if backward else "float16"
+    family, name = op + "-backward" * backward, f"{name}-{layout}"
+    if w is None:
+        return simple(family, name, op, [x], arguments, precision, layout, [0] * backward)
+    y = getattr(F, op)(torch.empty(x, device="meta"), torch.empty(w, device="meta"), None, *arguments).shape
+
+    def draw() -> Sequence[Tensor]:
+        weight = random(w, precision, layout, math.prod(w[1:]) ** -0.5)
+        return random(x, precision, layout), weight, random(y[1:2], precision)
+
+    flops = 2 * math.prod(x if "transpose" in op else y) * math.prod(w[1:]) * (2 if backward else 1)
+    return Case(family, name, op, draw, arguments, precision, flops, [0, 1, 2] * backward)
+
+
 def cases() -> Iterator[Case]:
     for layout in LAYOUTS:
         for name in workloads.CONV2D:
@@ -132,6 +152,10 @@ def cases() -> Iterator[Case]:
             for name, (n, c, size, r, stride, pad, ceil) in workloads.MAX_POOL2D.items():
                 shapes, arguments = [(n, c, size, size)], (r, stride, pad, 1, ceil)
                 yield simple(family, f"{name}-{layout}", op, shapes, arguments, "float16", layout, wrt)
+    for op, layers in workloads.LAYERS.items():
+        for backward, name in itertools.product((False, True), layers):
+            for layout in LAYOUTS if len(layers[name].input) > 3 else LAYOUTS[:1]:
+                yield any_rank(op, name, layout, backward)
     for family, wrt in (("outer", ()), ("outer-backward", [0, 1])):
         for name, (m, n) in workloads.OUTER.items():
             for precision in ("float16", "float32"):
@@ -179,7 +203,7 @@ def ceilings() -> dict[str, float]:
 
 
 def verify(case: Case, results: Any, expected: list[Tensor]) -> None:
-    exact = not case.flops and not case.wrt
+    exact = not case.flops and not case.wrt and case.op != "avg_pool2d"
     for got, want in zip(tensors(results), expected, strict=True):
         strides = [[s for s, size in zip(t.stride(), t.shape, strict=True) if size > 1] for t in (got, want)]
         if (got.shape, got.dtype, strides[0]) != (want.shape, want.dtype, strides[1]):

@@ -104,6 +104,48 @@ MAX_POOL2D = {
     "yolo-sppf": MaxPool2d(64, 512, 20, 5, 1, 2, False),
 }
 
+
+class Layer(NamedTuple):
+    """A call of a convolution or a pool, of any rank."""
+
+    input: tuple[int, ...]
+    weight: tuple[int, ...] | None
+    arguments: tuple[int | tuple[int, ...], ...]
+
+
+# By op. A convolution's arguments are its stride and padding, and a pool's start with its kernel size.
+LAYERS = {
+    "conv3d": {
+        "video-vae-128ch": Layer((1, 128, 9, 128, 128), (128, 128, 3, 3, 3), (1, 1)),
+        "video-vae-512ch": Layer((1, 512, 5, 32, 32), (512, 512, 3, 3, 3), (1, 1)),
+        "unet3d-32ch": Layer((2, 32, 64, 64, 64), (32, 32, 3, 3, 3), (1, 1)),
+        "unet3d-down": Layer((2, 64, 32, 32, 32), (128, 64, 3, 3, 3), (2, 1)),
+        "videomae-patches": Layer((8, 3, 16, 224, 224), (768, 3, 2, 16, 16), ((2, 16, 16), 0)),
+    },
+    "conv_transpose2d": {
+        "dcgan-512ch": Layer((128, 512, 4, 4), (512, 256, 4, 4), (2, 1)),
+        "dcgan-128ch": Layer((128, 128, 16, 16), (128, 64, 4, 4), (2, 1)),
+        "dcgan-rgb": Layer((128, 64, 32, 32), (64, 3, 4, 4), (2, 1)),
+        "unet-up": Layer((8, 256, 64, 64), (256, 128, 2, 2), (2, 0)),
+    },
+    "conv_transpose3d": {
+        "unet3d-up-64ch": Layer((2, 64, 32, 32, 32), (64, 32, 2, 2, 2), (2, 0)),
+        "voxel-gan-256ch": Layer((32, 256, 8, 8, 8), (256, 128, 4, 4, 4), (2, 1)),
+    },
+    "max_pool1d": {
+        "m5-speech": Layer((256, 128, 2000), None, (4, 4, 0)),
+        "ecg-resnet": Layer((256, 64, 2500), None, (3, 2, 1)),
+    },
+    "max_pool3d": {
+        "unet3d": Layer((2, 64, 64, 64, 64), None, (2, 2, 0)),
+        "i3d": Layer((8, 64, 16, 112, 112), None, ((1, 3, 3), (1, 2, 2), (0, 1, 1))),
+    },
+    "avg_pool2d": {
+        "densenet": Layer((64, 128, 56, 56), None, (2, 2, 0)),
+        "inception": Layer((64, 288, 35, 35), None, (3, 1, 1)),
+    },
+}
+
 OUTER = {"square": (8192, 8192), "tall": (1 << 20, 48), "odd": (5333, 4097)}
 
 # name: (shape, dims, dtype)

@@ -64,7 +64,7 @@ fn it_gives_pytorchs_values_and_gradients() {
             _ => arguments[op.params.iter().position(|param| param.kind == ParamKind::Tensor(id)).unwrap()].clone(),
         };
         let Some(Grad::Lines(lines)) = &op.grad else { panic!("{} has no gradient", op.name) };
-        for line in lines.iter().filter(|line| prepared.layout(line.inputs[0]).is_some()) {
+        for line in lines.iter().filter(|line| line.inputs.len() == 1 && prepared.layout(line.inputs[0]).is_some()) {
             let arguments = prepared.grad_arguments(line, program(&line.op).op().unwrap()).unwrap();
             let resolve = |argument| match argument {
                 GradArgument::Tensor(id) => find(id),

@@ -32,6 +32,17 @@ CALLS: list[tuple[str, list[list[int]], dict[str, Any]]] = [
     ("mv", [[6, 9], [9]], {}),
     ("flip", [[2, 3, 4, 2]], {"dims": [-2, 0]}),
     ("flip", [[]], {"dims": [0]}),
+    ("conv3d", [[1, 4, 3, 3, 4], [2, 2, 2, 1, 3], [2]], {"stride": [1, 2, 2], "padding": [1, 0, 1], "groups": 2}),
+    ("conv_transpose2d", [[1, 2, 3, 2], [2, 2, 3, 2], [2]], {"stride": [2, 3], "output_padding": [1, 0]}),
+    ("conv_transpose3d", [[1, 2, 2, 2, 2], [2, 1, 2, 1, 2]], {"stride": [2, 1, 2], "dilation": [2, 1, 3], "groups": 2}),
+    ("max_pool1d", [[1, 2, 7]], {"kernel_size": 3, "stride": 2, "padding": 1}),
+    ("max_pool1d_with_indices", [[1, 2, 8]], {"kernel_size": 2, "dilation": 2, "ceil_mode": True}),
+    ("max_pool3d", [[1, 2, 2, 4, 3]], {"kernel_size": [2, 2, 2], "ceil_mode": True}),
+    (
+        "max_pool3d_with_indices",
+        [[1, 1, 3, 4, 3]],
+        {"kernel_size": [2, 3, 2], "stride": [1, 2, 1], "padding": [1, 1, 0]},
+    ),
 ]
 ROUNDED: list[tuple[str, list[list[int]], dict[str, Any]]] = [
     ("attention", [[1, 2, 3, 4], [1, 2, 5, 4], [1, 2, 5, 2], [1, 2, 3, 5]], {}),
@@ -40,6 +51,7 @@ ROUNDED: list[tuple[str, list[list[int]], dict[str, Any]]] = [
     ("layer_norm", [[3, 6], [6], [6]], {"eps": 0.5}),
     ("rms_norm", [[3, 6], [6]], {"eps": 0.5}),
     ("group_norm", [[2, 4, 2, 3], [4], [4]], {"num_groups": 2, "eps": 0.5}),
+    ("avg_pool2d", [[1, 2, 5, 4]], {"kernel_size": [3, 2], "padding": [1, 1], "count_include_pad": False}),
 ]
 # Where PyTorch's name or arguments differ.
 FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {

@@ -1,10 +1,7 @@
 //! Every op and gradient against the values that `pytorch.py` recorded.
 
 use gk::{DType, Device, Result, Tensor};
-use gk_ops::{
-    attention, conv_transpose1d, conv1d, conv2d, flip, group_norm, layer_norm, max_pool2d, max_pool2d_with_indices, mv,
-    outer, rms_norm, softmax,
-};
+use gk_ops::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -77,22 +74,34 @@ impl Case {
             }};
         }
         let input = &inputs[0];
-        let pool = || (self.option("kernel_size").unwrap(), options!(max_pool2d: stride, padding, dilation, ceil_mode));
+        macro_rules! pool {
+            ($op:ident: $($name:ident),*) => {{
+                let (kernel, options) = (self.option("kernel_size").unwrap(), options!($op: $($name),*));
+                vec![Some($op(input, kernel, &options)?), $op::backward($op::Wanted::ALL, dy, input, kernel, &options)?.input]
+            }};
+        }
+        macro_rules! with_indices {
+            ($op:ident) => {{
+                let (kernel, options) = (self.option("kernel_size").unwrap(), options!($op: stride, padding, dilation, ceil_mode));
+                let (output, indices) = $op(input, kernel, &options)?;
+                let d = $op::backward($op::Wanted::ALL, dy, &indices, input, kernel, &options)?;
+                vec![Some(output), Some(indices), d.input]
+            }};
+        }
         let results = match &*self.op {
             "conv1d" => convolution!(conv1d: stride, padding, dilation, groups),
             "conv2d" => convolution!(conv2d: stride, padding, dilation, groups),
             "conv_transpose1d" => convolution!(conv_transpose1d: stride, padding, output_padding, groups, dilation),
-            "max_pool2d" => {
-                let (kernel, options) = pool();
-                let d = max_pool2d::backward(max_pool2d::Wanted::ALL, dy, input, kernel, &options)?;
-                vec![Some(max_pool2d(input, kernel, &options)?), d.input]
-            }
-            "max_pool2d_with_indices" => {
-                let ((kernel, options), all) = (pool(), max_pool2d_with_indices::Wanted::ALL);
-                let (output, indices) = max_pool2d_with_indices(input, kernel, &options)?;
-                let d = max_pool2d_with_indices::backward(all, dy, &indices, input, kernel, &options)?;
-                vec![Some(output), Some(indices), d.input]
-            }
+            "conv3d" => convolution!(conv3d: stride, padding, dilation, groups),
+            "conv_transpose2d" => convolution!(conv_transpose2d: stride, padding, output_padding, groups, dilation),
+            "conv_transpose3d" => convolution!(conv_transpose3d: stride, padding, output_padding, groups, dilation),
+            "avg_pool2d" => pool!(avg_pool2d: stride, padding, count_include_pad),
+            "max_pool1d" => pool!(max_pool1d: stride, padding, dilation, ceil_mode),
+            "max_pool2d" => pool!(max_pool2d: stride, padding, dilation, ceil_mode),
+            "max_pool3d" => pool!(max_pool3d: stride, padding, dilation, ceil_mode),
+            "max_pool1d_with_indices" => with_indices!(max_pool1d_with_indices),
+            "max_pool2d_with_indices" => with_indices!(max_pool2d_with_indices),
+            "max_pool3d_with_indices" => with_indices!(max_pool3d_with_indices),
             "outer" => {
                 let d = outer::backward(outer::Wanted::ALL, dy, input, &inputs[1])?;
                 vec![Some(outer(input, &inputs[1])?), d.input, d.vec2]

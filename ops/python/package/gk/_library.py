@@ -52,7 +52,9 @@ def autocast_as_in_pytorch(spec: Spec) -> list[str]:
     if not hasattr(torch.ops.aten, spec.name):
         return autocast_if_dot(spec)
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return [device for device, key in AUTOCAST_KEYS.items() if has_kernel(f"aten::{spec.name}", key)]
+    op = getattr(torch.ops.aten, spec.name)
+    names = [getattr(op, overload).name() for overload in op.overloads()]
+    return [device for device, key in AUTOCAST_KEYS.items() if any(has_kernel(name, key) for name in names)]
 
 
 def autocast_if_dot(spec: Spec) -> list[str]:
@@ -61,7 +63,7 @@ def autocast_if_dot(spec: Spec) -> list[str]:
 
 
 SHIPPED = register(_native.shipped(), "", autocast_as_in_pytorch)
-for name in WIDENED:
+for name in (*WIDENED, "max_pool3d"):  # which PyTorch casts only on the CPU
     SHIPPED[name].widens = True
 FUNCTIONS = functions_of(SHIPPED)
 

@@ -34,6 +34,32 @@ def attention(
         output: `[..B, H, S, E]`.
     """
 
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | Sequence[int] = 0,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The mean of each window, as `torch.nn.functional.avg_pool2d`.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: Zeros on each side of the image.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+        count_include_pad: Whether those zeros count towards a mean.
+        divisor_override: What to divide each sum by in place of its count, unless this is 0.
+
+    Returns:
+        output: `[N, C, P, Q]`.
+    """
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -90,6 +116,34 @@ def conv2d(
         output: `[N, K, P, Q]`.
     """
 
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] | str = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int | Sequence[int] = 1,
+    padding_end: int | Sequence[int] | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """3-D convolution, as `torch.nn.functional.conv3d`.
+
+    Args:
+        input: `[N, C, D, H, W]`. A batch of volumes.
+        weight: `[K, Cg, F, R, S]`. One filter for each output channel, over the input channels of its group.
+        bias: `[K]`. Added to each output channel.
+        stride: The step between windows.
+        padding: Zeros before the volume, along each axis.
+        dilation: The step between a window's taps.
+        groups: How many independent groups the channels form.
+        padding_end: Zeros after the volume, along each axis.
+
+    Returns:
+        output: `[N, K, O, P, Q]`.
+    """
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -118,6 +172,62 @@ def conv_transpose1d(
         output: `[N, K, M]`.
     """
 
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """2-D transposed convolution, as `torch.nn.functional.conv_transpose2d`.
+
+    Args:
+        input: `[N, C, H, W]`. A batch of images.
+        weight: `[Cw, Kg, R, S]`. One filter for each input channel, over the output channels of its group.
+        bias: `[bias_K]`. Added to each output channel.
+        stride: How far apart neighbouring inputs land in the output.
+        padding: Positions cropped from each side of the output.
+        output_padding: Positions added back at the end of each axis of the output.
+        groups: How many independent groups the channels form.
+        dilation: The step between a filter's taps.
+
+    Returns:
+        output: `[N, K, P, Q]`.
+    """
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int | Sequence[int] = 0,
+    groups: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """3-D transposed convolution, as `torch.nn.functional.conv_transpose3d`.
+
+    Args:
+        input: `[N, C, D, H, W]`. A batch of volumes.
+        weight: `[Cw, Kg, F, R, S]`. One filter for each input channel, over the output channels of its group.
+        bias: `[bias_K]`. Added to each output channel.
+        stride: How far apart neighbouring inputs land in the output.
+        padding: Positions cropped from each side of the output.
+        output_padding: Positions added back at the end of each axis of the output.
+        groups: How many independent groups the channels form.
+        dilation: The step between a filter's taps.
+
+    Returns:
+        output: `[N, K, O, P, Q]`.
+    """
+
 def flip(
     input: Tensor,
     dims: int | Sequence[int],
@@ -132,6 +242,86 @@ def flip(
 
     Returns:
         output: `[..D]`.
+    """
+
+@overload
+def max_pool1d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: Literal[False] = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The greatest value of each window, as `torch.nn.functional.max_pool1d`.
+
+    Args:
+        input: `[N, C, L]`. A batch of signals.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the signal, at each end.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P]`.
+    """
+
+@overload
+def max_pool1d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    *,
+    return_indices: Literal[True],
+    out: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window, as `torch.nn.functional.max_pool1d`.
+
+    Args:
+        input: `[N, C, L]`. A batch of signals.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the signal, at each end.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P]`.
+    """
+
+def max_pool1d_with_indices(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    *,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window and its place, as `torch.nn.functional.max_pool1d_with_indices`.
+
+    The first of equal values wins, and the last NaN beats all. A window wholly in the padding gives `-inf` and -1.
+
+    Args:
+        input: `[N, C, L]`. A batch of signals.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the signal, at each end.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, P]`.
+        indices: `[N, C, P]`.
     """
 
 @overload
@@ -212,6 +402,87 @@ def max_pool2d_with_indices(
     Returns:
         output: `[N, C, P, Q]`.
         indices: `[N, C, P, Q]`.
+    """
+
+@overload
+def max_pool3d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: Literal[False] = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The greatest value of each window, as `torch.nn.functional.max_pool3d`.
+
+    Args:
+        input: `[N, C, D, H, W]`. A batch of volumes.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the volume, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, O, P, Q]`.
+    """
+
+@overload
+def max_pool3d(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    *,
+    return_indices: Literal[True],
+    out: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window, as `torch.nn.functional.max_pool3d`.
+
+    Args:
+        input: `[N, C, D, H, W]`. A batch of volumes.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the volume, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, O, P, Q]`.
+    """
+
+def max_pool3d_with_indices(
+    input: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    *,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value of each window and its place, `(d * H + h) * W + w`, as
+    `torch.nn.functional.max_pool3d_with_indices`.
+
+    The first of equal values wins, and the last NaN beats all. A window wholly in the padding gives `-inf` and -1.
+
+    Args:
+        input: `[N, C, D, H, W]`. A batch of volumes.
+        kernel_size: The taps of a window.
+        stride: The step between windows.
+        padding: How far windows may reach outside the volume, on each side.
+        dilation: The step between a window's taps.
+        ceil_mode: Whether to keep a last window that does not fit whole.
+
+    Returns:
+        output: `[N, C, O, P, Q]`.
+        indices: `[N, C, O, P, Q]`.
     """
 
 def mv(

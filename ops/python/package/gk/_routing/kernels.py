@@ -17,7 +17,7 @@ aten = torch.ops.aten
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-MAX_POOL2D, OUTER = Route(translate.pool("max_pool2d")), Route(translate.outer)
+OUTER = Route(translate.outer)
 SPARE = DispatchKeySet(torch._C._dispatch_key_parse(SPARE_KEY))
 
 
@@ -26,15 +26,29 @@ def is_differentiated(args: Args) -> bool:
     return (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or forward_ad._current_level >= 0
 
 
-def max_pool2d(context: Context, pytorch: Kernel, keys: DispatchKeySet, args: Args, kwargs: Kwargs) -> Any:
+def max_pool(rank: int) -> Handler:
     """PyTorch builds this from the op that also gives indices, which only a derivative needs."""
-    if is_plain(keys.raw_repr()) and not is_differentiated(args):
-        return MAX_POOL2D.handle(context, pytorch, keys, args, kwargs)
-    with torch._C.DisableTorchFunction():
-        # A quantized tensor, for one, would not get as far as that op.
-        if is_real(args) and obstacle(translate.Step("max_pool2d", (0,)), args):
-            return MAX_POOL2D.handle(context, pytorch, keys, args, kwargs)
-    return within(Context(context.routings, alias="max_pool2d"), pytorch, keys, *args)
+    name, route = f"max_pool{rank}d", Route(translate.max_pool(rank))
+
+    def handle(context: Context, pytorch: Kernel, keys: DispatchKeySet, args: Args, kwargs: Kwargs) -> Any:
+        if is_plain(keys.raw_repr()) and not is_differentiated(args):
+            return route.handle(context, pytorch, keys, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            # A quantized tensor, for one, would not get as far as that op.
+            if is_real(args) and obstacle(translate.Step(name, (0,)), args):
+                return route.handle(context, pytorch, keys, args, kwargs)
+        return built_from_others(name)(context, pytorch, keys, args, kwargs)
+
+    return handle
+
+
+def built_from_others(name: str) -> Handler:
+    """For an op that PyTorch builds from one that is routed. That call is counted under this name."""
+
+    def handle(context: Context, pytorch: Kernel, keys: DispatchKeySet, args: Args, kwargs: Kwargs) -> Any:
+        return within(Context(context.routings, context.alias or name), pytorch, keys, *args)
+
+    return handle
 
 
 def outer(context: Context, pytorch: Kernel, keys: DispatchKeySet, args: Args, kwargs: Kwargs) -> Any:
@@ -78,10 +92,19 @@ def not_routed(context: Context, pytorch: Kernel, keys: DispatchKeySet, args: Ar
 HANDLERS: dict[OpOverload, Handler] = {
     aten.convolution.default: Route(translate.convolution).handle,
     aten.convolution_backward.default: Route(translate.convolution_backward).handle,
-    aten.max_pool2d.default: max_pool2d,
-    aten.max_pool2d_with_indices.default: Route(translate.pool("max_pool2d_with_indices")).handle,
+    aten.max_pool1d.default: max_pool(1),
+    aten.max_pool1d_with_indices.default: built_from_others("max_pool1d_with_indices"),
+    aten.max_pool2d.default: max_pool(2),
+    aten.max_pool2d_with_indices.default: Route(translate.max_pool(2, "_with_indices")).handle,
     aten.max_pool2d_with_indices.out: with_out("max_pool2d_with_indices"),
-    aten.max_pool2d_with_indices_backward.default: Route(translate.max_pool2d_with_indices_backward).handle,
+    aten.max_pool2d_with_indices_backward.default: Route(translate.max_pool_backward(2)).handle,
+    aten.max_pool3d.default: max_pool(3),
+    aten.max_pool3d_with_indices.default: Route(translate.max_pool(3, "_with_indices")).handle,
+    aten.max_pool3d_with_indices.out: with_out("max_pool3d_with_indices"),
+    aten.max_pool3d_with_indices_backward.default: Route(translate.max_pool_backward(3)).handle,
+    aten.avg_pool2d.default: Route(translate.avg_pool2d).handle,
+    aten.avg_pool2d.out: with_out("avg_pool2d"),
+    aten.avg_pool2d_backward.default: Route(translate.avg_pool2d_backward).handle,
     aten.flip.default: Route(translate.flip).handle,
     aten.mv.default: Route(translate.mv).handle,
     aten.mv.out: with_out("mv"),
@@ -89,7 +112,7 @@ HANDLERS: dict[OpOverload, Handler] = {
     aten.outer.out: with_out("outer"),
     aten.matmul.default: not_routed,
     aten.matmul.out: not_routed,
-    aten.max_pool1d_with_indices.default: not_routed,
+    aten.avg_pool1d.default: not_routed,
     aten.fliplr.default: not_routed,
     aten.flipud.default: not_routed,
     aten.rot90.default: not_routed,

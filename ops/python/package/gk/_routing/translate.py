@@ -36,6 +36,14 @@ class Translation(NamedTuple):
         return self.forward or next(step for step in self.steps if step)
 
 
+WRITTEN_GRADIENTS = {
+    "conv1d": [("conv1d_backward_input", (0, 2, 1)), ("conv1d_backward_weight", (0, 1, 2))],
+    "conv2d": [("conv2d_backward_input", (0, 2, 1)), ("conv2d_backward_weight", (0, 1, 2))],
+    "conv_transpose1d": [("conv_transpose1d_backward_input", (0, 2, 1)), ("conv1d_backward_weight", (1, 0, 2))],
+}
+"""The ops for the input and the weight, with their sources. A derived op takes `dy` and then the forward arguments."""
+
+
 def convolution(
     input: Tensor,
     weight: Tensor,
@@ -52,13 +60,11 @@ def convolution(
         # Some backends run one group at a time, and a group of one channel has no clear layout.
         return torch._C._select_conv_backend(input, weight, bias, *options), weight.shape[0] == groups
 
-    if transposed and weight.dim() == 3:
-        step = Step("conv_transpose1d", (0, 1, 2), (stride, padding, output_padding, groups, dilation))
-    elif not transposed and weight.dim() in (3, 4):
-        step = Step(f"conv{weight.dim() - 2}d", (0, 1, 2), (stride, padding, dilation, groups, None))
-    else:
+    if weight.dim() not in (3, 4, 5):
         return None
-    return Translation([step], backend=backend)
+    name = f"conv{'_transpose' * transposed}{weight.dim() - 2}d"
+    rest = (output_padding, groups, dilation) if transposed else (dilation, groups, padding)
+    return Translation([Step(name, (0, 1, 2), (stride, padding, *rest))], backend=backend)
 
 
 def convolution_backward(
@@ -78,13 +84,11 @@ def convolution_backward(
     if forward is None:
         return None
     name, window = forward.main.op, (stride, padding, dilation, groups)
-    steps = [
-        Step(f"{name}_backward_input", (0, 2, 1), window),
-        Step("conv1d_backward_weight", (1, 0, 2), window)
-        if transposed
-        else Step(f"{name}_backward_weight", (0, 1, 2), window),
-        Step("channel_sum", (0,)),
-    ]
+    if name in WRITTEN_GRADIENTS:
+        steps = [Step(op, sources, window) for op, sources in WRITTEN_GRADIENTS[name]]
+    else:
+        steps = [Step(f"{name}_backward_{x}", (0, 1, 2, None), forward.main.scalars) for x in ("input", "weight")]
+    steps.append(Step("channel_sum", (0,)))
     return Translation(
         [step if flag else None for step, flag in zip(steps, wanted, strict=True)],
         forward=forward.main._replace(sources=(1, 2, None)),
@@ -92,8 +96,8 @@ def convolution_backward(
     )
 
 
-def pool(name: str) -> Callable[..., Translation]:
-    """`max_pool2d` or `max_pool2d_with_indices`. The dispatcher leaves out trailing arguments that have defaults."""
+def max_pool(rank: int, suffix: str = "") -> Callable[..., Translation]:
+    """A max pool, with or without indices. The dispatcher leaves out trailing arguments that have defaults."""
 
     def translate(
         input: Tensor,
@@ -103,15 +107,40 @@ def pool(name: str) -> Callable[..., Translation]:
         dilation: Sizes = (1,),
         ceil_mode: bool = False,
     ) -> Translation:
-        step = Step(name, (0,), (kernel_size, stride or kernel_size, padding, dilation, ceil_mode))
-        return Translation([step], unbatched=input.dim() == 3)
+        scalars = kernel_size, stride or kernel_size, padding, dilation, ceil_mode
+        return Translation([Step(f"max_pool{rank}d{suffix}", (0,), scalars)], unbatched=input.dim() == rank + 1)
 
     return translate
 
 
-def max_pool2d_with_indices_backward(dy: Tensor, input: Tensor, *options_and_indices: Any) -> Translation:
-    forward = pool("max_pool2d")(input, *options_and_indices[:-1])
-    step = Step("max_pool2d_backward", (0, 7, 1), forward.main.scalars[:-1])
+def max_pool_backward(rank: int) -> Callable[..., Translation]:
+    def translate(dy: Tensor, input: Tensor, *options_and_indices: Any) -> Translation:
+        forward = max_pool(rank)(input, *options_and_indices[:-1])
+        step = Step(f"max_pool{rank}d_backward", (0, 7, 1), forward.main.scalars[:-1])
+        return Translation([step], forward.main._replace(sources=(1,)), forward.unbatched)
+
+    return translate
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Translation | None:
+    if divisor_override == 0:  # which gk takes for none, and PyTorch refuses
+        return None
+    scalars = kernel_size, stride or kernel_size, padding, ceil_mode, count_include_pad, divisor_override or 0
+    return Translation([Step("avg_pool2d", (0,), scalars)], unbatched=input.dim() == 3)
+
+
+def avg_pool2d_backward(dy: Tensor, input: Tensor, *options: Any) -> Translation | None:
+    if (forward := avg_pool2d(input, *options)) is None:
+        return None
+    step = Step("avg_pool2d_backward", (0, 1), forward.main.scalars)
     return Translation([step], forward.main._replace(sources=(1,)), forward.unbatched)
 
 
