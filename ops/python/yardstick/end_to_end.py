@@ -1,4 +1,4 @@
-"""Times whole models, with random weights, under eager PyTorch, Inductor and `gk.enable()`.
+"""Times whole models, with random weights, under eager PyTorch, Inductor, `gk.enable()` and the backend.
 
     python end_to_end.py [REGEX] [--json FILE] [--ways WAY...]
 
@@ -77,7 +77,8 @@ MODELS = {
     "vae-decoder": Model(vae_decoder, (1, 4, 64, 64)),
     "hifigan": Model(hifigan, (8, 800, 80)),
 }
-WAYS = ["eager", "inductor", "gk_enable", "gk_enable_inductor"]
+WAYS = ["eager", "inductor", "gk_enable", "gk_enable_inductor", "gk_backend"]
+BACKENDS = {"inductor": "inductor", "gk_enable_inductor": "inductor", "gk_backend": "gk"}
 
 
 def prepared(name: str) -> tuple[nn.Module, Tensor]:
@@ -129,7 +130,7 @@ def measure(name: str, ways: list[str], ready: Any, turn: Any) -> Row:
         model, x = prepared(name)
         expected = step(model, x, routed=False).float()
         for way in ways:
-            runnable = torch.compile(model) if way.endswith("inductor") else model
+            runnable = torch.compile(model, backend=BACKENDS[way]) if way in BACKENDS else model
             work, start = partial(step, runnable, x, way.startswith("gk_enable")), time.perf_counter()
             try:
                 error = float((work().float() - expected).norm() / expected.norm())
