@@ -2,7 +2,7 @@
 
 use gk_ir::{Class, DType};
 
-use crate::gpu::GpuError;
+use crate::gpu::{BundleError, GpuError};
 use crate::grid::GridError;
 
 /// The result of anything in gk that can fail.
@@ -22,6 +22,9 @@ pub enum Error {
     /// CUDA is missing, or reported a failure.
     #[error(transparent)]
     Gpu(#[from] GpuError),
+    /// A bundle could not be made, read or written.
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
     /// An allocator had no room.
     #[error("out of memory on {device}: {bytes} bytes are too large an allocation")]
     OutOfMemory { device: String, bytes: usize },

@@ -32,6 +32,8 @@ mod fork;
 #[doc(hidden)]
 pub mod gpu;
 mod interrupt;
+#[doc(hidden)]
+pub mod replace;
 mod schedule;
 mod settings;
 mod tensor;
@@ -48,7 +50,7 @@ pub use gk_macros::ops;
 pub use gk_macros::snapshot_tests;
 #[doc(hidden)]
 pub use gk_plan::{self as plan, grid};
-pub use gpu::{GpuError, Statistics, Tuning, statistics};
+pub use gpu::{Bundle, BundleError, GpuError, Recording, Statistics, Tuning, statistics};
 pub use grid::GridError;
 pub use half::{bf16, f16};
 #[cfg(feature = "snapshots")]

@@ -3,7 +3,6 @@
 mod call;
 mod command;
 mod data;
-mod replace;
 mod spec;
 
 use std::io::{self, Write};
@@ -12,7 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use gk_compiler::Diagnostics;
 
-use crate::command::{bench, check, emit, explain, fmt, lsp, run};
+use crate::command::{bench, bundle, check, emit, explain, fmt, lsp, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,7 +21,7 @@ Examples:
 
 A spec is a path, or else the name of one that ships with gk, as in these examples.";
 
-/// Checks, formats, runs, times and explains op specs
+/// Checks, formats, runs, times, explains and bundles op specs
 #[derive(Parser)]
 #[command(name = "gk", version, after_help = EXAMPLES)]
 enum Command {
@@ -32,6 +31,7 @@ enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Explain(explain::Explain),
+    Bundle(bundle::Bundle),
     Lsp(lsp::Lsp),
 }
 
@@ -50,6 +50,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(out),
         Command::Bench(command) => command.execute(out),
         Command::Explain(command) => command.execute(out),
+        Command::Bundle(command) => command.execute(out),
         Command::Lsp(command) => command.execute(out),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -85,3 +85,18 @@ def test_bad_files_are_named(tmp_path: Path) -> None:
         result = classify(*arguments)
         assert result.returncode == 1
         assert cause in result.stderr
+
+
+def test_a_bundle_is_recorded_without_a_card(weights: Path, tmp_path: Path) -> None:
+    image, bundle = dial(tmp_path / "dial.png", 32, 32), tmp_path / "resnet18.gkb"
+    recorded = printed(image, "--weights", weights, "--record", bundle, "--card", "h100")
+    assert b"max_pool2d at" in bundle.read_bytes()
+    found = printed(image, "--weights", weights, "--bundle", bundle)
+    assert [line.split()[2] for line in found] == [line.split()[2] for line in recorded]
+
+
+def test_candles_layers_and_gks_give_the_same_answer(weights: Path) -> None:
+    command = ["cargo", "run", "--quiet", "--locked", "--example", "resnet", "--", str(weights), "1", "32"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert "the logits differ by" in result.stdout

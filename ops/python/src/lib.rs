@@ -3,6 +3,7 @@
 //! It reaches PyTorch through Python alone, so one build serves every release of both.
 
 mod arguments;
+mod bundle;
 mod describe;
 mod error;
 mod intern;
@@ -22,6 +23,8 @@ mod _native {
     use pyo3::exceptions::PyUserWarning;
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::bundle::{Recording, load_bundle};
     use crate::error::catching;
     #[pymodule_export]
     use crate::error::{Error, SpecError};

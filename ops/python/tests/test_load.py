@@ -152,8 +152,15 @@ def test_a_renamed_convolution_with_a_relu_runs_on_the_tensor_cores(device, layo
     check_on_the_fastest_schedule(lambda *xs: fused(*xs, border=1), lambda *xs: F.conv2d(*xs, padding=1).relu(), inputs)
 
 
-def test_the_manuals_examples_run():
+def run_examples(page):
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
         exec(block, names)
-    assert names["x"].grad is not None
+    return names
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    assert run_examples("python.md")["x"].grad is not None
+    monkeypatch.chdir(tmp_path)
+    run_examples("bundles.md")
+    assert (tmp_path / "model.gkb").stat().st_size > 1000

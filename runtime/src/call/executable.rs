@@ -17,8 +17,12 @@ pub(super) struct Place<'a> {
 /// What an executable depends on beside its binding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
-    Cpu,
-    Card { id: usize, settings: gpu::Settings },
+    /// With settings while a recording plans its calls for cards.
+    Cpu(Option<gpu::Settings>),
+    Card {
+        id: usize,
+        settings: gpu::Settings,
+    },
 }
 
 impl<'a> Place<'a> {
@@ -29,10 +33,11 @@ impl<'a> Place<'a> {
         let settings = device.settings.or_environment()?;
         let preferences =
             Preferences { schedule: settings.schedule.flatten().map(Schedule::planned), tf32: settings.tf32 };
-        let kind = device.card_id().map_or(Kind::Cpu, |id| Kind::Card {
-            id,
-            settings: gpu::Settings::new(preferences, settings.tuning.unwrap_or_default()),
-        });
+        let on_cards = gpu::Settings::new(preferences, settings.tuning.unwrap_or_default());
+        let kind = match device.card_id() {
+            Some(id) => Kind::Card { id, settings: on_cards },
+            None => Kind::Cpu(gpu::is_planning_ahead().then_some(on_cards)),
+        };
         Ok(Self { device, kind, checking: settings.checking.unwrap_or(false) })
     }
 }
@@ -101,6 +106,9 @@ enum Engine {
 impl Executable {
     pub fn new(op: &Op, binding: &Binding, cuda: &[&str], history: &gpu::History, place: &Place<'_>) -> Result<Self> {
         let (bound, analysis) = prove(op, binding)?;
+        if let Kind::Cpu(Some(settings)) = place.kind {
+            gpu::plan_ahead(&bound, &analysis, cuda, settings);
+        }
         let engine = match (place.kind, place.device.stream()) {
             (Kind::Card { settings, .. }, Some(stream)) => {
                 Engine::Card(gpu::Executable::new(stream, &bound, &analysis, cuda, settings, history).into())

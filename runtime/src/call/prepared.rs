@@ -183,6 +183,12 @@ impl Prepared {
         self.fresh.iter().filter(|fresh| fresh.first_launch.is_none()).try_for_each(fill)
     }
 
+    /// Proves and plans each launch for a device, and runs none.
+    pub fn plan(&self, device: &Device) -> Result<()> {
+        let place = Place::new(device)?;
+        self.launches.iter().try_for_each(|launch| launch.executable(&self.program, &place).map(drop))
+    }
+
     /// Runs the call on tensors, one for each tensor parameter, and gives its outputs. It changes those that are `mut`.
     pub fn call(&self, device: &Device, inputs: &[Option<&Tensor>]) -> Result<Vec<Tensor>> {
         let op = self.op();

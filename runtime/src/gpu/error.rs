@@ -61,6 +61,21 @@ pub enum GpuError {
         /// What is wrong with it.
         reason: String,
     },
+    /// Bundles are installed, but none has a launch, and there is no NVRTC to compile it with.
+    #[error(
+        "no bundle has {call}{}\nAdd the call to those that `gk bundle` is given, or record a run that makes it. To \
+         compile it here instead: {nvrtc}",
+        reasons.iter().map(|reason| format!("\n- a bundle was passed over, since {reason}")).collect::<String>()
+    )]
+    #[non_exhaustive]
+    NotBundled {
+        /// The launch's op, tensors and integers.
+        call: String,
+        /// Why each bundle is of no use.
+        reasons: Vec<String>,
+        /// Why it cannot be compiled.
+        nvrtc: Box<GpuError>,
+    },
     /// The process was forked from one that had used a card.
     #[error(
         "CUDA cannot be used in a process forked from one that had used it: spawn the process, or use the CPU device"

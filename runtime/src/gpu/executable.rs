@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::digest::Digest;
-use super::family::{FamilyKeys, History, Standing};
+use super::bundle::{Identity, Lookup};
+use super::family::{FamilyKeys, History, Standing, sizes_in};
 use super::log::report;
 use super::runnable::{Operands, Runnable};
 use super::statistics::Usage;
@@ -12,7 +12,7 @@ use super::tuner::{Launch, Search};
 use super::{GpuError, Settings, Stream, Tuning, lock};
 use crate::grid::{Analysis, Bound};
 use crate::interrupt;
-use crate::plan::{Fragment, Plan, Planner, Target};
+use crate::plan::{Plan, Planner};
 
 /// Gives the address of that many bytes, aligned to 256, which the stream can use for the work that it is given until
 /// the launch returns. It is called at most once in a launch, with no lock held.
@@ -57,9 +57,11 @@ impl Executable {
         if !bound.grid.rewritten().is_empty() {
             settings.tuning = Tuning::Off;
         }
+        let bundles = Lookup::new(|| Identity::new(stream.target(), bound, sources, settings.preferences));
         // Only fast tuning lets what ran before change what runs now.
-        let familiar = match settings.tuning {
-            Tuning::Fast => history.recent_plans(&family_keys(stream.target(), bound, cuda, settings)),
+        let familiar = match (bundles.label(), settings.tuning) {
+            (Some(label), _) => vec![label.clone()],
+            (None, Tuning::Fast) => history.recent_plans(&FamilyKeys::new(stream.target(), bound, cuda, settings)),
             _ => Vec::new(),
         };
         let planner = Planner { familiar: &familiar, ..Planner::new(sources, stream.target(), settings.preferences) };
@@ -71,6 +73,9 @@ impl Executable {
             report!(DEBUG, "plan", "{}: no {what}: {why}", describe(bound));
         }
         let planned = Self::from_plans(stream, bound, candidates.plans, magnitude(analysis), cuda, settings, history);
+        if let Some(unsettled) = &mut *lock(&planned.unsettled) {
+            unsettled.search.bundles = bundles;
+        }
         Self { covered: candidates.covered, ..planned }
     }
 
@@ -90,13 +95,8 @@ impl Executable {
         if plans.is_empty() {
             return Self { offsets, covered: Vec::new(), settled: OnceLock::from(None), unsettled: Mutex::new(None) };
         }
-        let keys = family_keys(stream.target(), bound, cuda, settings);
-        let fragments = plans.iter().flat_map(|plan| &plan.kernels).flat_map(|kernel| &kernel.source);
-        let sizes = fragments.filter_map(|fragment| match fragment {
-            Fragment::Size(size) => Some(size),
-            Fragment::Text(_) => None,
-        });
-        let standing = history.observe(&keys, sizes);
+        let keys = FamilyKeys::new(stream.target(), bound, cuda, settings);
+        let standing = history.observe(&keys, sizes_in(&plans));
         let subject = describe(bound);
         let key = if let Standing::Varying { family, varied, .. } = &standing {
             report!(INFO, "plan", "{subject}: {} plans, passing the sizes {varied:?}", plans.len());
@@ -194,11 +194,6 @@ impl fmt::Debug for Executable {
         let label = self.settled.get().and_then(Option::as_ref).map(|chosen| &chosen.runnable.label);
         f.debug_struct("Executable").field("plan", &label).finish_non_exhaustive()
     }
-}
-
-fn family_keys(target: &Target, bound: &Bound<'_>, cuda: &str, settings: Settings) -> FamilyKeys {
-    let context = (env!("CARGO_PKG_VERSION"), target, settings.preferences, settings.overrides());
-    FamilyKeys::of(bound, Digest::of(cuda).and_value(context))
 }
 
 /// A launch as reports name it: `conv2d at conv2d.gk:21 (f16 32x128x28x28, 128x128x3x3, 32x128x28x28)`.

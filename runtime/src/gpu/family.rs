@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use gk_ir::{ParamKind, Reduction, Stmt, Term};
 
 use super::digest::Digest;
-use super::lock;
+use super::{Settings, lock};
 use crate::grid::{Bound, Layout};
-use crate::plan::Size;
+use crate::plan::{Fragment, Plan, Size, Target};
 
 /// How many members of a family compile every size in.
 const SPECIALIZED: usize = 2;
@@ -114,6 +114,12 @@ pub(super) struct FamilyKeys {
 }
 
 impl FamilyKeys {
+    /// `cuda` is the grid's source.
+    pub fn new(target: &Target, bound: &Bound<'_>, cuda: &str, settings: Settings) -> Self {
+        let context = (env!("CARGO_PKG_VERSION"), target, settings.preferences, settings.overrides());
+        Self::of(bound, Digest::of(cuda).and_value(context))
+    }
+
     /// `context` covers whatever else must be equal within a family.
     pub fn of(bound: &Bound<'_>, context: Digest) -> Self {
         let layouts: Vec<_> = bound.views.iter().map(|view| view.as_ref().map(|view| &view.layout)).collect();
@@ -159,6 +165,12 @@ fn families_of_dot(bound: &Bound<'_>, layouts: &[Option<&Layout>], kind: Digest)
     let mut families: Vec<_> = matrices.iter().map(|matrix| (kind.and_value(matrix), specialized(matrix.0))).collect();
     families.sort_by_key(|(_, specialized)| *specialized);
     families
+}
+
+/// The sizes that some plans leave open.
+pub(super) fn sizes_in(plans: &[Plan]) -> impl Iterator<Item = &Size> {
+    let fragments = plans.iter().flat_map(|plan| &plan.kernels).flat_map(|kernel| &kernel.source);
+    fragments.filter_map(|fragment| if let Fragment::Size(size) = fragment { Some(size) } else { None })
 }
 
 /// The dimensions from the outermost in memory inwards. Those of size 1 could be anywhere, and keep their places.

@@ -1,5 +1,6 @@
 //! The host side of the CUDA device: streams and memory, and the way from a grid's plans to a tuned launch.
 
+mod bundle;
 mod cache;
 mod card;
 mod digest;
@@ -27,6 +28,8 @@ mod tuner;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use bundle::{Bundle, BundleError, Recording};
+pub(crate) use bundle::{is_planning_ahead, plan_ahead};
 pub(crate) use driver::refuse_fork;
 pub use error::GpuError;
 pub use executable::{Executable, Scratch};

@@ -10,24 +10,39 @@ use super::card::Card;
 use super::digest::Digest;
 use super::sys::{CUfunction, CUfunction_attribute, CUmodule};
 use super::{Compiler, GpuError, lock};
-use crate::plan::{Kernel, Size};
+use crate::plan::{Kernel, Size, Target};
 
 /// How many modules that no plan uses stay loaded, in case a later tuning run wants them.
 const IDLE_MODULES: usize = 128;
 
 /// A kernel's source, once it is decided which sizes are passed.
+#[derive(Clone)]
 pub(super) struct Source {
     pub name: String,
     pub text: String,
-    /// The passed sizes, as the kernel reads them.
+    /// The names of the passed sizes.
+    pub passed: Vec<String>,
+    /// Their values, as the kernel reads them.
     pub words: Vec<i64>,
     pub digest: Digest,
+    /// What it compiles to, if a bundle has that.
+    pub cubin: Option<Arc<Vec<u8>>>,
 }
 
 impl Source {
-    pub fn new(kernel: &Kernel, passed: impl FnMut(&Size) -> bool) -> Self {
-        let (text, words) = kernel.render(passed);
-        Self { name: kernel.name.clone(), digest: Digest::of(&kernel.name).and(&text), text, words }
+    pub fn new(kernel: &Kernel, is_passed: impl Fn(&Size) -> bool) -> Self {
+        let mut passed = Vec::new();
+        let (text, words) = kernel.render(|size| is_passed(size).then(|| passed.push(size.name.clone())).is_some());
+        let digest = Digest::of(&kernel.name).and(&text);
+        Self { name: kernel.name.clone(), digest, text, passed, words, cubin: None }
+    }
+
+    /// Its cubin: from its bundle, the disk cache or NVRTC.
+    pub fn compile(&self, target: &Target) -> Result<Arc<Vec<u8>>, GpuError> {
+        match &self.cubin {
+            Some(cubin) => Ok(Arc::clone(cubin)),
+            None => Ok(Arc::new(Compiler::get(target)?.compile_cached(&self.name, &self.text, target)?.image)),
+        }
     }
 }
 
@@ -46,7 +61,7 @@ impl Modules {
         lock(&self.0).get(&digest).is_some_and(|slot| slot.module.1.get().is_some())
     }
 
-    /// The module for a source: from memory, the disk cache or NVRTC.
+    /// The module for a source, which is loaded unless it has been.
     pub fn get(&self, card: &'static Card, source: &Source) -> Result<Arc<Module>, GpuError> {
         let shared = {
             let mut slots = lock(&self.0);
@@ -97,12 +112,12 @@ unsafe impl Sync for Module {}
 
 impl Module {
     fn load(card: &'static Card, source: &Source) -> Result<Self, GpuError> {
-        let cubin = Compiler::get(&card.target)?.compile_cached(&source.name, &source.text, &card.target)?;
+        let cubin = source.compile(&card.target)?;
         let name = CString::new(&*source.name).unwrap_or_default();
         let _current = card.enter_relaxed()?;
         let mut raw = ptr::null_mut();
         // SAFETY: the image is a whole cubin, by NVRTC's word or by its checksum.
-        unsafe { card.driver.cuModuleLoadData(&mut raw, cubin.image.as_ptr().cast())? };
+        unsafe { card.driver.cuModuleLoadData(&mut raw, cubin.as_ptr().cast())? };
         let mut module = Self { card, raw, function: ptr::null_mut(), attributes: Mutex::new(()) };
         // SAFETY: the module is loaded, and the name is a C string.
         unsafe { card.driver.cuModuleGetFunction(&mut module.function, raw, name.as_ptr())? };

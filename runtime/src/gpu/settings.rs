@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::{env, fmt};
 
-use super::lock;
+use super::{bundle, lock};
 use crate::plan::{Plan, Preferences};
 
 /// How hard gk looks for the fastest kernel when it first meets a launch.
@@ -40,21 +40,22 @@ impl fmt::Display for Tuning {
     }
 }
 
-/// All that an executable depends on beside its binding and its card. Make one for each call, which costs an atomic
-/// load, and key executables by it: it changes when the [`Overrides`] do.
+/// All that an executable depends on beside its binding and its card. Make one for each call, which costs two atomic
+/// loads, and key executables by it: it changes when the [`Overrides`] or the bundles do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
     pub(super) preferences: Preferences,
     pub(super) tuning: Tuning,
     /// A position in [`OVERRIDES`].
     overrides: usize,
+    bundles: usize,
 }
 
 impl Settings {
     /// These choices, under the present [`Overrides`].
     #[inline]
     pub fn new(preferences: Preferences, tuning: Tuning) -> Self {
-        Self { preferences, tuning, overrides: CURRENT.load(Ordering::Acquire) }
+        Self { preferences, tuning, overrides: CURRENT.load(Ordering::Acquire), bundles: bundle::changes() }
     }
 
     pub(super) fn overrides(&self) -> Overrides {

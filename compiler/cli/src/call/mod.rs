@@ -5,6 +5,7 @@ pub mod audit;
 mod work;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use gk::call::{Prepared, PreparedLaunch, Program};
@@ -29,10 +30,10 @@ Values:
 #[derive(clap::Args)]
 pub struct CallOptions {
     /// The spec
-    spec: PathBuf,
+    pub spec: PathBuf,
     /// The op's arguments
     #[arg(value_name = "NAME=VALUE")]
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
     /// The op [default: the only public one, or the one named as the file is]
     #[arg(long, value_name = "NAME")]
     op: Option<String>,
@@ -48,6 +49,19 @@ impl CallOptions {
     /// Whether TF32 is asked for and allowed.
     pub fn tf32(&self) -> bool {
         self.tf32 && !gk::call::tf32_is_overridden()
+    }
+
+    /// Compiles the op.
+    pub fn program(&self) -> Result<Rc<Program>> {
+        let mut compiled = spec::compile(&self.spec)?;
+        let chosen = compiled.ops.swap_remove(spec::select(&compiled, &self.spec, self.op.as_deref())?);
+        Ok(Rc::new(Program::new(chosen.op, chosen.cuda)))
+    }
+
+    /// A device with the settings that these options ask for.
+    pub fn apply(&self, device: Device) -> Device {
+        let device = device.with_tf32(self.tf32());
+        if self.schedule.is_some() { device.with_schedule(self.schedule) } else { device }
     }
 }
 
@@ -76,19 +90,16 @@ impl DeviceOptions {
                 None => bail!("the device is {other:?}, but must be cpu, cuda or cuda:N"),
             },
         };
-        if let Some(schedule) = call.schedule {
-            device = device.with_schedule(schedule);
-        }
         if let Some(tuning) = self.tune {
             device = device.with_tuning(tuning);
         }
-        Ok(device.with_tf32(call.tf32()))
+        Ok(call.apply(device))
     }
 }
 
 /// A call whose arguments the op accepts. Its random tensors do not exist yet.
 pub struct Call {
-    pub program: Program,
+    pub program: Rc<Program>,
     pub prepared: Prepared,
     /// One for each parameter.
     arguments: Vec<Argument>,
@@ -96,10 +107,12 @@ pub struct Call {
 
 impl Call {
     pub fn new(options: &CallOptions) -> Result<Self> {
-        let mut compiled = spec::compile(&options.spec)?;
-        let chosen = compiled.ops.swap_remove(spec::select(&compiled, &options.spec, options.op.as_deref())?);
-        let arguments = argument::parse(&chosen.op, &options.arguments)?;
-        let program = Program::new(chosen.op, chosen.cuda);
+        Self::of(options.program()?, &options.arguments)
+    }
+
+    /// `words` are of the form `NAME=VALUE`.
+    pub fn of(program: Rc<Program>, words: &[String]) -> Result<Self> {
+        let arguments = argument::parse(program.op()?, words)?;
         let prepared = program.prepare(&arguments.iter().map(Argument::value).collect::<Vec<_>>())?;
         Ok(Self { program, prepared, arguments })
     }
@@ -112,6 +125,13 @@ impl Call {
     pub fn outputs(&self) -> Vec<(&str, DType)> {
         let describe = |id: TensorId| Some((&*self.op().tensors[id.0].name, self.prepared.layout(id)?.dtype));
         self.op().results().filter_map(describe).collect()
+    }
+
+    /// Runs the call, and gives its inputs on the device and its outputs.
+    pub fn run(&self, device: &Device, inputs: &[Option<Tensor>]) -> Result<(Vec<Option<Tensor>>, Vec<Tensor>)> {
+        let inputs = upload(inputs, device)?;
+        let outputs = self.prepared.call(device, &inputs.iter().map(Option::as_ref).collect::<Vec<_>>())?;
+        Ok((inputs, outputs))
     }
 
     /// For each tensor parameter, its tensor on the CPU.

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use gk::replace::replace;
 use gk_dsl::{Disk, Loader};
 use similar::TextDiff;
 
 use super::for_each_file;
-use crate::replace::replace;
 
 const EXAMPLES: &str = "\
 Examples:

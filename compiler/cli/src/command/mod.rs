@@ -1,6 +1,7 @@
 //! The subcommands. Each is its options, and an `execute` that writes to the standard output.
 
 pub mod bench;
+pub mod bundle;
 pub mod check;
 pub mod emit;
 pub mod explain;

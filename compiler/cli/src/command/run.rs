@@ -72,8 +72,7 @@ impl Run {
 }
 
 fn run_on(device: &Device, call: &Call, inputs: &[Option<Tensor>]) -> Result<Vec<Array>> {
-    let inputs = call::upload(inputs, device)?;
-    let outputs = call.prepared.call(device, &inputs.iter().map(Option::as_ref).collect::<Vec<_>>())?;
+    let (inputs, outputs) = call.run(device, inputs)?;
     let updated = call.op().inputs().zip(&inputs).filter(|(id, _)| call.op().updated.contains(id));
     outputs.iter().chain(updated.flat_map(|(_, input)| input)).map(Array::download).collect()
 }

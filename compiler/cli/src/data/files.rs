@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, absolute};
 
 use anyhow::{Context, Result, bail, ensure};
+use gk::replace::replace;
 use gk::{DType, Tensor};
 
 use super::{Array, npy, safetensors};
-use crate::replace::replace;
 
 const NPY: &str = ".npy";
 const SAFETENSORS: &str = ".safetensors";

@@ -1,6 +1,7 @@
 //! The `gk` binary, run as a user would run it.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
+mod bundles;
 mod calls;
 mod effects;
 mod files;

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use gk::Device;
+use gk::{Bundle, Device, Recording};
 
 use crate::model::ResNet;
 
@@ -34,6 +34,15 @@ struct Options {
     /// Print every logit, one on each line, in place of the five likeliest classes
     #[arg(long)]
     logits: bool,
+    /// Take the kernels from a bundle, so that the run needs neither NVRTC nor tuning
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
+    /// Write a bundle of this run's kernels
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Run on the CPU device, and record for this card, such as h100. May be repeated
+    #[arg(long, requires = "record")]
+    card: Vec<String>,
 }
 
 fn main() -> Result<()> {
@@ -45,12 +54,20 @@ fn main() -> Result<()> {
     let weights = options.weights.map_or_else(|| hub::fetch(MODEL, "model.safetensors"), Ok)?;
     let labels = options.labels.as_deref().map(read_labels).transpose()?.unwrap_or_default();
 
-    let (device, start) = (Device::best()?, Instant::now());
+    let cards: Vec<_> = options.card.iter().map(String::as_str).collect();
+    let recording = options.record.is_some().then(|| Recording::start(&cards)).transpose()?;
+    let (device, start) = (if cards.is_empty() { Device::best()? } else { Device::cpu() }, Instant::now());
+    if let Some(path) = &options.bundle {
+        Bundle::open(path)?.install();
+    }
     let model = ResNet::load(&weights, &device).with_context(|| format!("cannot load {}", weights.display()))?;
     let loaded = start.elapsed();
     let logits = model.logits(&pixels.to(&device)?)?;
     let chances = softmax(&logits)?.to_vec::<f32>()?;
     eprintln!("on {}: loaded in {loaded:.2?}, ran in {:.2?}", device.name(), start.elapsed() - loaded);
+    if let Some((recording, path)) = recording.zip(options.record) {
+        recording.finish()?.save(path)?;
+    }
 
     if options.logits {
         logits.to_vec::<f32>()?.iter().for_each(|logit| println!("{logit}"));

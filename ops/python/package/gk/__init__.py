@@ -5,6 +5,8 @@ unmodified model to them, and `gk.load` compiles specs of your own.
 """
 
 from . import ops as ops
+from ._bundle import load_bundle as load_bundle
+from ._bundle import record_bundle as record_bundle
 from ._library import Library as Library
 from ._library import compile as compile
 from ._library import load as load

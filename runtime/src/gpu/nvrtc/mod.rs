@@ -189,7 +189,7 @@ impl Compiler {
     }
 }
 
-static HEADERS_DIGEST: LazyLock<Digest> =
+pub(super) static HEADERS_DIGEST: LazyLock<Digest> =
     LazyLock::new(|| HEADERS.iter().fold(Digest::of([]), |digest, (name, text)| digest.and(name).and(text)));
 
 /// NVRTC recurses through templates, and the caller's stack may be small.

@@ -1,5 +1,6 @@
 //! Tests of the whole device. Most run on a fake driver, with plans made by hand.
 
+mod bundles;
 mod device;
 pub(super) mod fake;
 mod families;

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use self::build::{Built, build, cores};
 use self::shortlist::Field;
+pub(super) use self::shortlist::best_estimate;
 use self::stopwatch::{RUN, Stopwatch, evictor};
+use super::bundle::{self, Lookup};
 use super::card::Card;
 use super::digest::Digest;
 use super::family::Standing;
@@ -44,6 +46,7 @@ pub(super) struct Launch {
 /// The search for a launch's plan.
 pub(super) struct Search {
     launch: Launch,
+    pub bundles: Lookup,
     /// By plan. Most plans are never rendered.
     sources: Vec<OnceCell<Vec<Source>>>,
     /// By plan.
@@ -59,7 +62,8 @@ pub(super) struct Choice {
 
 impl Search {
     pub fn new(launch: Launch) -> Self {
-        Self { sources: launch.plans.iter().map(|_| OnceCell::new()).collect(), launch, failures: BTreeMap::new() }
+        let sources = launch.plans.iter().map(|_| OnceCell::new()).collect();
+        Self { sources, launch, bundles: Lookup::default(), failures: BTreeMap::new() }
     }
 
     /// Chooses a plan. Unless tuning is off, as it is for a grid that reads what it writes, this may run several.
@@ -67,8 +71,38 @@ impl Search {
     /// # Safety
     /// The operands, which need no scratch memory, must be those of the launch, and free for the stream to use.
     pub unsafe fn choose(&mut self, stream: &Stream, operands: Operands<'_>) -> Result<Choice, GpuError> {
+        let choice = match self.bundled(operands)? {
+            Some(runnable) => Choice { runnable, provisional: false },
+            // SAFETY: the caller's promise is the same.
+            None => unsafe { self.compiled(stream, operands)? },
+        };
+        let chosen = self.launch.plans.iter().position(|plan| plan.label == choice.runnable.label);
+        if let Some((identity, plan)) = self.bundles.identity.as_ref().zip(chosen) {
+            bundle::note(identity, &self.launch.plans[plan], self.sources(plan));
+        }
+        Ok(choice)
+    }
+
+    /// The plan that a bundle has, unless its kernels fail to load.
+    fn bundled(&mut self, operands: Operands<'_>) -> Result<Option<Runnable>, GpuError> {
+        let Some((plan, sources)) = self.bundles.plan(&self.launch.plans) else { return Ok(None) };
+        self.sources[plan] = OnceCell::from(sources);
+        let runnable = self.assemble(plan, &self.build(&[plan], None, None), operands)?;
+        if let Some(runnable) = &runnable {
+            report!(INFO, "plan", "{}: runs {} (from a bundle)", self.launch.subject, runnable.label);
+        } else if let Some(error) = self.failures.remove(&plan) {
+            self.sources[plan].take();
+            self.bundles.misses.push(format!("its kernel cannot be used: {error}"));
+        }
+        Ok(runnable)
+    }
+
+    /// # Safety
+    /// As [`Self::choose`].
+    unsafe fn compiled(&mut self, stream: &Stream, operands: Operands<'_>) -> Result<Choice, GpuError> {
         let Launch { card, tuning, .. } = self.launch;
-        let key = self.launch.key.and(&card.name).and_value(Compiler::get(&card.target)?.digest);
+        let compiler = Compiler::get(&card.target).map_err(|error| self.bundles.explain(error))?;
+        let key = self.launch.key.and(&card.name).and_value(compiler.digest);
         let winners = records::winners(key, tuning);
         let missing = |plan| {
             self.sources(plan).iter().map(|source| source.digest).filter(|digest| !card.modules.has(*digest)).collect()

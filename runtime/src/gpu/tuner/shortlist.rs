@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::gpu::Tuning;
 use crate::gpu::digest::Digest;
 use crate::gpu::family::Standing;
+use crate::gpu::module::Source;
 use crate::plan::Plan;
 
 /// The most new kernels that fast tuning compiles: for a launch that stands alone, and for a family's second member.
@@ -15,6 +16,24 @@ const VARYING_PLANS: (usize, usize) = (4, 2);
 const INSTANT: f64 = 6.0;
 /// A launch in a varying family that takes fewer microseconds than this is not worth a compile that it can do without.
 const BRIEF: f64 = 20.0;
+
+/// The plan that fast tuning would try first, and its kernels. `has` tells which need no compile.
+pub(in crate::gpu) fn best_estimate<'p>(
+    plans: &'p [Plan],
+    standing: &Standing,
+    has: impl Fn(&Source) -> bool,
+) -> (&'p Plan, Vec<Source>) {
+    let sources =
+        |plan: usize| plans[plan].kernels.iter().map(|kernel| Source::new(kernel, |size| standing.passes(size)));
+    let missing = |plan| sources(plan).filter(|source| !has(source)).map(|source| source.digest).collect::<Vec<_>>();
+    let shortlist = Field { plans, winners: &[], missing: &missing, cores: 1 }.shortlist(Tuning::Fast, standing);
+    let plan = shortlist.first().copied().unwrap_or(0);
+    if let Standing::Varying { budget, recent_plans, .. } = standing {
+        budget.spend(missing(plan).len());
+        recent_plans.add(&plans[plan].label);
+    }
+    (&plans[plan], sources(plan).collect())
+}
 
 /// A launch's plans, and what is known about them.
 pub(super) struct Field<'a> {
