@@ -89,21 +89,16 @@ impl Arguments {
         call: &Prepared,
         given: &Bound<'_, PyTuple>,
     ) -> Option<Vec<usize>> {
-        let span = |layout: &Layout, address: usize| {
-            let bytes = layout.byte_range();
-            [bytes.start, bytes.end].map(|end| address.wrapping_add_signed(end as isize))
-        };
-        let inputs = self.inputs.iter().filter_map(|input| Some(span(call.layout(input.tensor)?, input.address)));
+        let inputs = self.inputs.iter().filter_map(|input| Some((call.layout(input.tensor)?, input.address)));
         let (mut taken, mut read) = (inputs.collect::<Vec<_>>(), Self::default());
         for ((&id, expected), output) in op.outputs.iter().zip(call.outputs()).zip(given) {
             let fits = read.tensor(torch, op, id, &output).ok()? == Value::Tensor(expected.clone());
             let found = read.inputs.last()?;
-            let [start, end] = span(expected, found.address);
-            let overlaps = taken.iter().any(|other| other[0].max(start) < other[1].min(end));
+            let overlaps = taken.iter().any(|&(other, address)| expected.overlaps(found.address, other, address));
             if !fits || overlaps || found.lazy || found.element.opaque || read.card != self.card {
                 return None;
             }
-            taken.push([start, end]);
+            taken.push((expected, found.address));
         }
         let is_moved = self.inputs.iter().any(|input| input.element.opaque);
         (!is_moved && given.len() == op.outputs.len()).then_some(read.addresses)

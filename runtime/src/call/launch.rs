@@ -45,11 +45,8 @@ impl Arguments<'_> {
                         strides: strides.clone(),
                     });
                 }
-                let own = tensor.addresses();
-                let overlaps = |other: std::ops::Range<usize>| own.start.max(other.start) < own.end.min(other.end);
-                if let Some((_, other, _)) =
-                    all.clone().find(|other| other.0 > position && overlaps(other.2.addresses()))
-                {
+                let overlaps = |other: &Tensor| layout.overlaps(tensor.address(), other.as_ref(), other.address());
+                if let Some((_, other, _)) = all.clone().find(|other| other.0 > position && overlaps(other.2)) {
                     return Err(Refusal::Overlap { tensor: name.into(), other: other.into() });
                 }
             }

@@ -117,16 +117,15 @@ impl Prepared {
     /// Refuses a call in which a tensor that the op changes shares memory with itself or with another input.
     fn check_updated(&self, addresses: &[usize]) -> Result<(), Refusal> {
         let name = |id: TensorId| self.op().tensors[id.0].name.clone();
-        let span = |id: TensorId| {
-            let bytes = self.layout(id).map_or(0..0, Layout::byte_range);
-            [bytes.start, bytes.end].map(|end| addresses[id.0].wrapping_add_signed(end as isize))
-        };
         for &id in &self.op().updated {
             if let Some(Layout { shape, strides, .. }) = self.layout(id).filter(|layout| layout.may_overlap_itself()) {
                 return Err(Refusal::SelfOverlap { tensor: name(id), shape: shape.clone(), strides: strides.clone() });
             }
-            let overlaps = |[start, end]: [usize; 2]| start.max(span(id)[0]) < end.min(span(id)[1]);
-            if let Some(other) = self.op().inputs().find(|&other| other != id && overlaps(span(other))) {
+            let overlaps = |other: TensorId| {
+                let layouts = self.layout(id).zip(self.layout(other));
+                layouts.is_some_and(|(own, theirs)| own.overlaps(addresses[id.0], theirs, addresses[other.0]))
+            };
+            if let Some(other) = self.op().inputs().find(|&other| other != id && overlaps(other)) {
                 return Err(Refusal::Overlap { tensor: name(id), other: name(other) });
             }
         }

@@ -7,7 +7,6 @@ mod transfer;
 mod view;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 #[cfg(feature = "cudarc")]
@@ -155,12 +154,6 @@ impl Tensor {
     /// Whether one is a clone of the other.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    /// The addresses that the elements lie within.
-    pub(crate) fn addresses(&self) -> Range<usize> {
-        let span = self.0.layout.byte_range();
-        self.address().wrapping_add(span.start as usize)..self.address().wrapping_add(span.end as usize)
     }
 
     /// Keeps other threads from racing with a use of host memory. A card's memory is never a Rust value.

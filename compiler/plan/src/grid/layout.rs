@@ -71,6 +71,15 @@ impl Layout {
         low * self.dtype.size() as i64..high * self.dtype.size() as i64
     }
 
+    /// Whether its bytes, from one address, reach into those of another tensor.
+    pub fn overlaps(&self, address: usize, other: &Self, other_address: usize) -> bool {
+        let [own, theirs] = [(self, address), (other, other_address)].map(|(layout, address)| {
+            let bytes = layout.byte_range();
+            address.wrapping_add_signed(bytes.start as isize)..address.wrapping_add_signed(bytes.end as isize)
+        });
+        own.start.max(theirs.start) < own.end.min(theirs.end)
+    }
+
     /// The order of the dimensions in memory. One whose stride says nothing goes where row-major order has it.
     pub fn order(&self) -> Order {
         let (mut order, unclear): (Order, Order) =
