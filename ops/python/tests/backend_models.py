@@ -86,7 +86,7 @@ def awkward():
     def function(a, b, x):
         y = a(x)
         mirrored, returning = y + y.mT, y * y.cumsum(1)
-        strided = b(x).relu().as_strided((2, 3, 4), (48, 16, 1))
+        strided = b(x).relu()[:, 1:].as_strided((2, 2, 4), (48, 16, 1), 16) + a(x.sin()).as_strided((4,), (5,))
         return mirrored, returning, strided, (y > 0) & (y < 1), y.double().exp(), y.exp(), y.exp(), y.reshape(6, -1) + 1
 
     return Net(function, nn.Conv2d(2, 3, 1), nn.Conv2d(2, 3, 1)), [(2, 2, 4, 4)]

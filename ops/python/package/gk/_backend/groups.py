@@ -160,13 +160,10 @@ def prologue(factor: Node) -> tuple[set[Node], Node] | None:
     large = [leaf for leaf in leaves if volume(shape_of(leaf)) == full]
     if len(large) != 1 or len(factor.users) > 1 or not any(map(formula, found)):
         return None
-    # The tensor may be a view of another, and other nodes may use that view.
-    source = large[0]
-    while inner := [user for user in source.users if user in found and is_view(user)]:
-        if shape_of(source) == shape_of(factor) and not any(operator_of(view) is aten.permute for view in inner):
-            break
-        found, source = found - {inner[0]}, inner[0]
-    shared = [node for node in found - {factor} if not found.issuperset(node.users)]
-    is_alone = all(is_view(node) or operator_of(node) in COPIES for node in shared)
-    is_alike = shape_of(source) == shape_of(factor) and value_of(source).dtype == value_of(factor).dtype
-    return (found, source) if is_alone and is_alike else None
+    if not all(is_view(x) or operator_of(x) in COPIES or found.issuperset(x.users) for x in found - {factor}):
+        return None
+    views = large
+    for node in sorted(found):
+        views += [node] * (is_view(node) and node.all_input_nodes[0] in views)
+    alike = [x for x in views if shape_of(x) == shape_of(factor) and value_of(x).dtype == value_of(factor).dtype]
+    return (found, alike[-1]) if alike else None

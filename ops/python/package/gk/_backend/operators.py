@@ -115,6 +115,13 @@ def is_view(node: Node) -> bool:
     return is_known and is_tensor(node)
 
 
+def is_alias(node: Node) -> bool:
+    """Whether a node shares its operand's memory, as a view does and a slice too."""
+    if node.target is getitem:
+        return is_alias(node.all_input_nodes[0])
+    return is_view(node) or (isinstance(node.target, OpOverload) and node.target.is_view)
+
+
 def is_mutation(node: Node) -> bool:
     return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
 

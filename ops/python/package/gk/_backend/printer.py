@@ -139,7 +139,7 @@ class Printed:
 
     def declare(self, operand: Operand, node: Node) -> None:
         rank = len(operand.sizes)
-        order = [0, *range(2, rank), 1] if self.product.is_convolution and operand.subscripts else None
+        order = [0, *range(2, rank), 1] if self.product.is_convolution else None
         self.inputs.append(Input(operand.name, node, list(operand.sizes), order))
 
     def factor(self, operand: Operand) -> list[str]:

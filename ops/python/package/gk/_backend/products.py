@@ -220,7 +220,7 @@ READERS = {
 
 def products_of(node: Node, on_cpu: bool) -> Iterator[Product]:
     """The products that a node computes, if any. Each can be replaced before the next is asked for."""
-    if node.target not in READERS:
+    if node.target not in READERS or not node.users:
         return
     for operand in tensors_in(node):
         value = value_of(operand)

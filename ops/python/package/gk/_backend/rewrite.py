@@ -17,7 +17,18 @@ from torch.utils._sympy import functions
 from .._fake import dimension_order
 from .groups import Statistic
 from .indices import Index, Size, quotient, shape_of, size_of
-from .operators import aten, is_generated, is_symbolic, is_tensor, is_view, keeps_strides, operator_of, prims, value_of
+from .operators import (
+    aten,
+    is_alias,
+    is_generated,
+    is_symbolic,
+    is_tensor,
+    is_view,
+    keeps_strides,
+    operator_of,
+    prims,
+    value_of,
+)
 from .printer import Input, Output, Printed
 from .products import Left
 from .run import RUN
@@ -64,9 +75,11 @@ class Rewriter:
         elif node.target is aten.view.default:
             node.target = aten.reshape.default
         elif operator_of(node) in READ_STRIDES or node.target is aten.view.dtype:
-            base = node.all_input_nodes[0]
-            if base.op != "placeholder" and not is_view(base):
-                node.replace_input_with(base, self.in_order(base, dimension_order(value_of(base))))
+            while is_alias(base := node.all_input_nodes[0]):
+                node = base
+            if base.op != "placeholder":
+                with self.graph.inserting_before(node):
+                    node.replace_input_with(base, self.as_traced(base))
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         node = self.graph.call_function(target, args, kwargs)
@@ -91,6 +104,12 @@ class Rewriter:
         permuted = self.call(aten.permute.default, node, list(order))
         copy = self.call(aten.clone.default, permuted, memory_format=torch.contiguous_format)
         return self.call(aten.permute.default, copy, [order.index(dim) for dim in range(len(order))])
+
+    def as_traced(self, node: Node) -> Node:
+        """A node with the memory that it has in eager mode. Inductor keeps the layout of what `as_strided` reads."""
+        value = value_of(node)
+        shape, strides = ([self.size(size_of(x)) for x in sizes] for sizes in (value.shape, value.stride()))
+        return self.call(aten.as_strided.default, self.in_order(node, dimension_order(value)), shape, strides)
 
     def reshape(self, node: Node, shape: Sequence[Size]) -> Node:
         return node if shape_of(node) == shape else self.call(aten.reshape.default, node, list(map(self.size, shape)))
