@@ -55,6 +55,7 @@ impl<'g, 'a> Backward<'g, 'a> {
             if let Some(elem) = stored.filter(|elem| other.as_ref() == Some(elem) && own.as_ref() != Some(elem)) {
                 seed.value = self.graph.value(seed.value.cast(Type::Value(elem)));
             }
+            seed = self.with_result_guards(stage, seed);
             // A computed gradient is worked out once for the products of both factors.
             if self.graph.source(&seed.value).is_none() {
                 seed.value = self.graph.keep("dproduct", stage.at, seed.value)?;
@@ -69,6 +70,19 @@ impl<'g, 'a> Backward<'g, 'a> {
         let flows = self.flows(vec![(stage.factors[0].clone(), seed)], adjoint.has_gaps());
         flows.into_iter().for_each(|flow| self.add(&stage.coords, flow, None));
         Ok(())
+    }
+
+    /// A guard on single results of a `dot`, as after a ReLU, can hold back no element of a factor. It becomes a zero in
+    /// the gradient, so that the products need not test it.
+    fn with_result_guards(&mut self, stage: &Stage, Guarded { guards, value }: Guarded) -> Guarded {
+        let graph = &mut *self.graph;
+        let result = graph.coords_of(&stage.place.subscripts);
+        let factors: Vec<_> = stage.factors.iter().map(|factor| graph.coords_of([factor])).collect();
+        let (own, guards): (Vec<_>, Vec<_>) = guards.into_iter().partition(|guard| {
+            let used = graph.coords_of([guard]);
+            used.is_subset(&result) && !factors.iter().any(|factor| used.is_subset(factor))
+        });
+        Guarded { guards, value: graph.guarded(own, value) }
     }
 
     /// With `has_gaps`, a zero among the seeds may stand for a mask, and so must hold back a NaN.
