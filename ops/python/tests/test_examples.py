@@ -41,7 +41,7 @@ def load(name):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in SPECS.glob("*.gk")} == {*EXAMPLES, "embedding"}
+    assert {path.stem for path in SPECS.glob("*.gk")} == {*EXAMPLES, "embedding", "paged_decode"}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -78,3 +78,28 @@ def test_embedding_gives_zeros_for_a_bad_id(dtype, device):
     assert torch.equal(embedding(ids, table), F.embedding(ids, table))
     bad = torch.tensor([-1, 50, torch.iinfo(dtype).max, torch.iinfo(dtype).min], dtype=dtype, device=device)
     assert torch.equal(embedding(bad, table), torch.zeros(4, 24, device=device))
+
+
+def paged(dtype, device, depth):
+    """Three sequences of unequal lengths, whose pages of 4 positions are shuffled."""
+    q, keys, values = (torch.randn(shape).to(device, dtype) for shape in [(3, 4, depth), *[(20, 4, 2, depth)] * 2])
+    table = torch.randperm(20)[:18].view(3, 6).to(device, torch.int32)
+    return q, keys, values, table, torch.tensor([24, 1, 13], dtype=torch.int32, device=device)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+def test_paged_decode_attends_to_each_sequences_own_pages(dtype, device):
+    q, keys, values, table, lengths = paged(dtype, device, 32)
+    result = load("paged_decode")(q, keys, values, table, lengths)
+    for b, length in enumerate(lengths.tolist()):
+        k, v = (cache[table[b]].flatten(0, 1)[:length].transpose(0, 1).double() for cache in (keys, values))
+        expected = F.scaled_dot_product_attention(q[b, :, None].double(), k, v, enable_gqa=True)[:, 0]
+        # The weights are rounded too, so the error follows the size of the values.
+        assert_close(result[b].double(), expected, rtol=0, atol=TOLERANCES[dtype][0] * float(v.abs().max()))
+
+
+def test_paged_decode_has_derivatives(device):
+    *inputs, table, lengths = paged(torch.float64, device, 3)
+    inputs = [x.requires_grad_() for x in inputs]
+    function = functools.partial(load("paged_decode"), table=table, lengths=lengths)
+    assert gradcheck(function, inputs, fast_mode=True) and gradgradcheck(function, inputs, fast_mode=True)
