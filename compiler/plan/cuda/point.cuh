@@ -3,6 +3,9 @@
 // A long reduction, a sweep or a nested grid at the top of the body is a stage. A team of threads with the same tile
 // walks through it together, each taking a step's worth of its points at a time.
 //
+// Other reductions, such as those in a loop, are left to the team's first thread. But if a team is a warp, all of it
+// can run the rest of the body, and take turns along the coordinates that are DEALT.
+//
 // A plan has:
 //   Points, Probe   the grid's tiling, and the slots that the spec must supply
 //   Stages, Cache   the stages in order, and the footprints of the rest of the body
@@ -37,13 +40,15 @@ GK_FN V* totals_of(Lanes<SCOPE, V, LANES>& totals) {
   return totals.lanes;
 }
 
-template <class Grid, class Plan, class Stages = typename Plan::Stages>
+template <class Grid, class Plan, class Stages, int... DEALT>
 class PointSchedule;
 
-template <class Grid, class Plan, class... Stages>
-class PointSchedule<Grid, Plan, List<Stages...>> {
+template <class Grid, class Plan, class... Stages, int... DEALT>
+class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
   using Points = typename Plan::Points;
   static constexpr int LANES = Points::SIZE, TEAM = Plan::TEAM, ACROSS = Plan::ACROSS, LAST = 1 << 30;
+  static constexpr bool DEALS = sizeof...(DEALT) > 0;
+  static_assert(!DEALS || (TEAM == 32 && ACROSS == 1 && LANES == 1));
 
   struct Results : Lanes<Stages::scope, typename Stages::Value, LANES>... {};
 
@@ -53,6 +58,8 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
   struct Hook : AsWritten {
     template <int SCOPE>
     static constexpr bool takes = (false || ... || (Stages::scope == SCOPE));
+    template <int SLOT>
+    static constexpr bool deals = NOW == LAST && (false || ... || (DEALT == SLOT));
     Results& results;
     int lane;
     bool real;
@@ -106,7 +113,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
       const bool real = Points::place(point, cursor, lane) || lane == 0;
       Hook<NOW, How, Keep> hook{{}, results, lane, real_step && (real || !STORES), keep};
       Points::distance(distance, lane);
-      visit<Grid>(point, distance, cache, hook, real && NOW == LAST);
+      visit<Grid>(point, distance, cache, hook, real && NOW == LAST && (!DEALS || rank == 0));
     }
   }
 
@@ -207,6 +214,7 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
       }
     }
     if constexpr (S::REDUCES) share<How>(totals);
+    if constexpr (S::REDUCES && DEALS) totals[0] = broadcast(totals[0]);
     if constexpr (Plan::ROLE == Role::PART) {
       if (!active || rank != 0) return;
 #pragma unroll
@@ -234,17 +242,17 @@ class PointSchedule<Grid, Plan, List<Stages...>> {
     Plan::Probe::template complete<Grid>(origin);
 
     (run_stage<Stages>(), ...);
-    if (Plan::ROLE == Role::PART || !active || rank != 0) return;
+    if (Plan::ROLE == Role::PART || !active || (!DEALS && rank != 0)) return;
     typename Plan::Cache cache;
     cache.fetch(origin);
     visit_lanes<LAST, void>(origin, Point::zero(args), cache, true);
-    cache.flush(origin);
+    if (!DEALS || rank == 0) cache.flush(origin);
   }
 };
 
-template <class Grid, class Plan>
+template <class Grid, class Plan, int... DEALT>
 GK_FN void run_point(const Args& args) {
-  PointSchedule<Grid, Plan> schedule;
+  PointSchedule<Grid, Plan, typename Plan::Stages, DEALT...> schedule;
   // The compiler reads a parameter again for each point, and so would share no arithmetic that starts from one.
   const Args held = args;
   schedule.run(held);

@@ -35,6 +35,9 @@ struct AsWritten {
   static constexpr bool UNMASKED = false;     // Pass every mask.
   template <int SCOPE>
   static constexpr bool takes = false;
+  // Whether the threads of a warp, which all run this point, take turns along a coordinate of a reduction.
+  template <int SLOT>
+  static constexpr bool deals = false;
 
   // A sweep has no way to run as written. This runs the one turn that the point names, and nothing after it.
   template <int SCOPE, class Totals, class At, class Turn>
@@ -77,6 +80,9 @@ struct Argument<Pack<Coords...>> {
 // Nested loops over some coordinates and packs.
 template <bool UNROLLED, class... Items>
 struct Loops {
+  template <class Hook>
+  static constexpr bool dealt = false;
+
   template <class At, class Body>
   static GK_FN void run(At&, const Body& body) {
     body();
@@ -86,6 +92,9 @@ template <bool UNROLLED, class... Coords, class... Rest>
 struct Loops<UNROLLED, Pack<Coords...>, Rest...> : Loops<UNROLLED, Coords..., Rest...> {};
 template <bool UNROLLED, class First, class... Rest>
 struct Loops<UNROLLED, First, Rest...> {
+  template <class Hook>
+  static constexpr bool dealt = Hook::template deals<First::slot> || Loops<UNROLLED, Rest...>::template dealt<Hook>;
+
   template <class At, class Body>
   static GK_FN void run(At& at, const Body& body) {
     if constexpr (UNROLLED) {
@@ -95,8 +104,9 @@ struct Loops<UNROLLED, First, Rest...> {
         Loops<UNROLLED, Rest...>::run(at, body);
       }
     } else {
+      constexpr int STEP = At::Hook::template deals<First::slot> ? 32 : 1;
       const Index extent = First::Extent::get(at.point);
-      for (Index i = 0; i < extent; i++) {
+      for (Index i = ptx::thread() % STEP; i < extent; i += STEP) {
         at.point.at[First::slot] = i;
         Loops<UNROLLED, Rest...>::run(at, body);
       }
@@ -108,6 +118,9 @@ template <int SCOPE, class S = Nth<SCOPE, Launch::Scopes>>
 struct Inside;
 template <int SCOPE, bool UNROLLED, class... Items>
 struct Inside<SCOPE, Scope<UNROLLED, Items...>> {
+  template <class Hook>
+  static constexpr bool dealt = Loops<UNROLLED, Items...>::template dealt<Hook>;
+
   template <int COUNT>
   static GK_FN void set_extents(Point& p, const Index (&extents)[COUNT]) {
     int i = 0;
@@ -269,6 +282,7 @@ GK_FN V reduce(At& at, const Index (&extents)[COUNT], const Body& term) {
   } else {
     V total = How::template identity<V>();
     Inside<SCOPE>::for_each(at, [&]() GK_INLINED { total = How::combine(total, Inside<SCOPE>::call(at.point, term)); });
+    if constexpr (Inside<SCOPE>::template dealt<typename At::Hook>) total = warp_total<How>(total);
     return total;
   }
 }

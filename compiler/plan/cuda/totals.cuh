@@ -213,6 +213,20 @@ GK_FN V exchanged(const V& mine, int lanes) {
   return theirs;
 }
 
+// The value that the warp's first thread has.
+template <class V>
+GK_FN V broadcast(const V& mine) {
+  return exchanged(mine, ptx::thread() % 32);
+}
+
+// Combines the values of a warp. All of its threads get the same bits, so they go on to take the same branches.
+template <class How, class V>
+GK_FN V warp_total(V total) {
+#pragma unroll
+  for (int apart = 1; apart < 32; apart *= 2) total = How::combine(total, exchanged(total, apart));
+  return broadcast(total);
+}
+
 // Where the blocks that share a reduction leave their parts in scratch memory: at `Place`, and `Stride` apart.
 template <class Place, class Stride>
 struct Parts {

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use super::linear::{Linear, Slot};
 use super::strided::{Dim, Strided};
 use super::tiling::Axis;
-use super::{Buffer, Planner, Target, product};
+use super::{Buffer, Planner, Target, cdiv, product};
 use crate::costs::Costs;
 use crate::grid::{Analysis, Bound, Condition};
 
@@ -336,6 +336,37 @@ impl<'a> Problem<'a> {
     /// The most points that a scope has.
     pub fn points(&self, scope: usize) -> i64 {
         product(self.scopes[scope].slots.iter().map(|&slot| self.extent(slot)))
+    }
+
+    /// How many points a loop or a reduction is expected to have. One that runs from a loaded offset to another has a
+    /// share of the most, as the points that choose those offsets divide a list between them.
+    pub fn turns(&self, scope: usize) -> f64 {
+        let Scope { stmt, slots, .. } = &self.scopes[scope];
+        let is_span = |coord: &Coord| coord.extent.as_ref().is_some_and(|extent| self.spans_offsets(extent));
+        let sharers = match (stmt.map(Stmt::coords), &slots[..]) {
+            (Some(coords), [first, ..]) if coords.first().is_some_and(is_span) => {
+                product(self.slots[*first].depends_on.iter().map(|&slot| self.extent(slot)))
+            }
+            _ => 1,
+        };
+        cdiv(self.points(scope), sharers.max(1)).min(1 << 20) as f64
+    }
+
+    /// Whether an extent is at most the difference of two elements of one tensor.
+    fn spans_offsets(&self, extent: &Expr) -> bool {
+        let view = |expr| {
+            let mut expr = self.resolve(expr);
+            while let ExprKind::Cast(inner) = &expr.kind {
+                expr = self.resolve(inner);
+            }
+            if let ExprKind::Load(id, _) = expr.kind { Some(self.sites[id.0].view) } else { None }
+        };
+        match &self.resolve(extent).kind {
+            ExprKind::Cast(inner) => self.spans_offsets(inner),
+            ExprKind::Binary(Binary::Min, a, b) => self.spans_offsets(a) || self.spans_offsets(b),
+            ExprKind::Binary(Binary::Sub, end, start) => view(end).is_some() && view(end) == view(start),
+            _ => false,
+        }
     }
 
     /// Whether a shift or an extent depends on this coordinate, so that no tile can span it.

@@ -30,7 +30,7 @@ pub fn of_loops(problem: &Problem<'_>, outer: usize, counts: impl Fn(usize) -> b
     let inside = problem.scopes.iter().enumerate().filter_map(|(scope, info)| {
         let depth = info.around.iter().position(|&other| other == outer)?;
         let nest = || info.around[depth + 1..].iter().copied().chain([scope]);
-        let turns: f64 = nest().map(|scope| problem.points(scope).min(1 << 20) as f64).product();
+        let turns: f64 = nest().map(|scope| problem.turns(scope)).product();
         nest().all(&counts).then(|| turns * (TURN + of_scope(problem, scope)))
     });
     inside.sum()

@@ -35,11 +35,11 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
             + costs.coordinate * coordinates * if flat { costs.flat_coordinate * lanes } else { 1.0 },
         ..Effort::default()
     };
-    let mut waits = 0.0;
+    let (mut waits, work) = (0.0, if layout.dealt.is_empty() { shape.work } else { shape.dealt_work });
     for (i, phase) in layout.phases.iter().enumerate() {
         let stage = shape.stages.get(i);
         let mut effort = phase_effort(problem, layout, phase);
-        effort.instructions += lanes * phase.steps.size() as f64 * stage.map_or(shape.work, |stage| stage.work);
+        effort.instructions += lanes * phase.steps.size() as f64 * stage.map_or(work, |stage| stage.work);
         for (work, slots) in shape.lets.iter().filter(|_| stage.is_none()) {
             effort.instructions -= work * (lanes - layout.points.points_along(slots) as f64);
         }
@@ -101,6 +101,7 @@ fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort
         let tile = thread / (layout.across * layout.team) * layout.across + thread % layout.across;
         layout.points.locate(tile, |slot, value| start[slot] = value);
         phase.steps.locate(thread / layout.across % layout.team, |slot, value| start[slot] = value);
+        layout.dealt.iter().for_each(|&slot| start[slot] = thread);
     }
     let mut effort = Effort::default();
     for access in &phase.accesses {

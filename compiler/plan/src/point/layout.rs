@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::shape::{Choice, FILL, FLAT, REPACK, STEPS, Shape, TEAM, TILES};
+use super::scopes::turns;
+use super::shape::{Choice, FILL, FLAT, REPACK, STEPS, Shape, TEAM, TILES, WARP};
 use crate::footprint::{Footprint, Tile};
 use crate::linear::{Linear, Slot};
 use crate::problem::{NARROW, Problem};
@@ -28,6 +29,8 @@ pub struct Layout {
     /// The [`FILL`] that led to the splits.
     pub fill: i64,
     pub repacked: bool,
+    /// The coordinates that the threads of a team, which is then a warp, take turns along after the stages.
+    pub dealt: Vec<Slot>,
     /// The bytes that a thread shares with its team for each of its points.
     pub value_bytes: i64,
     /// Each stage, and last the rest of the body.
@@ -64,13 +67,18 @@ impl Layout {
             1 => boxes(&shape.order, &knobs[TILES..STEPS]),
             tile => Tiling(vec![Run { tile, axes: shape.order.iter().map(|&slot| problem.axis(slot)).collect() }]),
         };
-        let (lanes, team, repacked) = (points.size(), knobs[TEAM], knobs[REPACK] == 1);
+        let (lanes, repacked, deals) = (points.size(), knobs[REPACK] == 1, knobs[WARP] == 1);
+        let (team, dealt) = if deals { (32, shape.dealt.clone()) } else { (knobs[TEAM], Vec::new()) };
+        if deals && (lanes > 1 || knobs[TEAM] > 1 || knobs[FILL] > 0) {
+            return None;
+        }
+        let work = if deals { shape.dealt_work } else { shape.work };
         let plain = lanes == 1 && knobs[STEPS..].iter().all(|&tile| tile == 1);
         let is_bulky = |visits: i64, work: f64| {
             !plain && (visits as f64 * work > MOST_WORK || visits * problem.sites.len() as i64 > MOST_ACCESSES)
         };
         // Each stage has a copy of the body for each lane.
-        if lanes > MOST_LANES || is_bulky(lanes, shape.work) || is_bulky(lanes * (shape.stages.len() as i64 + 1), 0.0) {
+        if lanes > MOST_LANES || is_bulky(lanes, work) || is_bulky(lanes * (shape.stages.len() as i64 + 1), 0.0) {
             return None;
         }
         let mut phases = Vec::new();
@@ -80,17 +88,17 @@ impl Layout {
             if visits > MOST_POINTS || is_bulky(visits, stage.work) {
                 return None;
             }
-            phases.push(Phase::new(problem, shape, repacked, &points, steps, Some(stage.scope)));
+            phases.push(Phase::new(problem, shape, repacked, &points, steps, Some(stage.scope), &[]));
         }
         let steps = phases.iter().map(|phase| phase.steps.count()).max().unwrap_or(1);
-        if team > power_of_two(steps) {
+        if team > power_of_two(steps) && !deals {
             return None;
         }
-        phases.push(Phase::new(problem, shape, repacked, &points, Tiling::default(), None));
+        phases.push(Phase::new(problem, shape, repacked, &points, Tiling::default(), None, &dealt));
 
         // Neighbouring threads should be neighbours in memory.
         let neighbours = if shape.runs_across { points.0.first().map_or(1, Run::count) } else { 1 };
-        let across = if team > 1 { power_of_two(neighbours).min(32).min(1024 / team) } else { 1 };
+        let across = if team > 1 && !deals { power_of_two(neighbours).min(32).min(1024 / team) } else { 1 };
         // Blocks start at a fixed rate, so those whose threads do little need more of them.
         let footprints = phases.iter().flat_map(|phase| &phase.accesses).flat_map(|access| &access.footprint);
         let is_light = shape.stages.is_empty() && footprints.map(Footprint::elements).sum::<i64>() <= 48;
@@ -98,7 +106,8 @@ impl Layout {
         let wanted = knobs[FILL] * i64::from(problem.target.multiprocessors);
         let splits = (wanted / points.count().saturating_mul(team)).min(steps / (2 * team)).max(1);
         let value_bytes = problem.totals_size().1.max(8);
-        let layout = Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, value_bytes, phases };
+        let layout =
+            Self { points, team, across, threads, splits, fill: knobs[FILL], repacked, dealt, value_bytes, phases };
         let fits =
             layout.shared_bytes() <= 48 << 10 && (splits == 1 || product([splits, problem.points(0)]) < NARROW / 8);
         fits.then_some(layout)
@@ -109,9 +118,9 @@ impl Layout {
         let points = Tiling::untiled(shape.order.iter().map(|&slot| problem.axis(slot)));
         let (team, across) = (power_of_two(splits / 4).min(32), power_of_two(points.count()).min(8));
         let stage = Phase { steps: Tiling::default(), accesses: Vec::new() };
-        let phases = vec![stage, Phase::new(problem, shape, repacked, &points, Tiling::default(), None)];
+        let phases = vec![stage, Phase::new(problem, shape, repacked, &points, Tiling::default(), None, &[])];
         let (threads, value_bytes) = ((team * across).max(128), problem.totals_size().1.max(8));
-        Self { points, team, across, threads, splits, fill: 0, repacked, value_bytes, phases }
+        Self { points, team, across, threads, splits, fill: 0, repacked, dealt: Vec::new(), value_bytes, phases }
     }
 
     /// Whether teams span warps.
@@ -149,7 +158,7 @@ impl Layout {
         if self.splits > 1 {
             let _ = write!(label, " split {}", self.fill);
         }
-        label + if self.repacked { " repack" } else { "" }
+        label + if self.dealt.is_empty() { "" } else { " warp" } + if self.repacked { " repack" } else { "" }
     }
 }
 
@@ -162,6 +171,7 @@ impl Phase {
         points: &Tiling,
         steps: Tiling,
         stage: Option<usize>,
+        dealt: &[Slot],
     ) -> Self {
         let mut accesses = Vec::new();
         for (id, site) in problem.live_sites() {
@@ -181,7 +191,7 @@ impl Phase {
             let address = if footprint.is_some() { memory } else { site.strided.as_ref() }.map(|m| m.address());
             let (guess, crooked) = if site.strided.is_some() { (None, None) } else { guess_address(problem, id) };
             let novelty = crooked.map_or(1.0, |slots| points.points_along(&slots) as f64 / points.size() as f64);
-            let rounds: f64 = loops.iter().map(|&scope| problem.points(scope).min(1 << 20) as f64).product();
+            let rounds: f64 = loops.iter().map(|&scope| turns(problem, scope, dealt)).product();
             accesses.push(Access {
                 site: id,
                 footprint,

@@ -4,6 +4,7 @@
 
 mod cost;
 mod layout;
+mod scopes;
 mod shape;
 mod source;
 

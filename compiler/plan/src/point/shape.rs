@@ -2,6 +2,7 @@
 
 use gk_ir::Stmt;
 
+use super::scopes::{self, Scopes};
 use crate::linear::Slot;
 use crate::power_of_two;
 use crate::problem::{Problem, Site};
@@ -9,14 +10,8 @@ use crate::repack::Repack;
 use crate::strided::Strided;
 use crate::work;
 
-/// A loop of at most this many points in all is unrolled.
-const UNROLLED: i64 = 32;
-
 /// The longest tile or step along one coordinate.
 const SHORT: i64 = 16;
-
-/// Reductions after so many are left to one thread. Each stage is another copy of the whole body.
-const MOST_STAGES: usize = 12;
 
 /// How many coordinates, from the innermost, a thread's tile or a step can span.
 const TILED: usize = 5;
@@ -33,7 +28,10 @@ pub struct Shape {
     pub repacks: Vec<(usize, Repack)>,
     /// The arithmetic of one point outside the stages, in instructions.
     pub work: f64,
-    /// The part of that in each `let` at the top, and the coordinates that it depends on. Other points share it.
+    /// The coordinates of other reductions that a warp's threads can take turns along, and each thread's `work` then.
+    pub dealt: Vec<Slot>,
+    pub dealt_work: f64,
+    /// The part of `work` in each `let` at the top, and the coordinates that it depends on. Other points share it.
     pub lets: Vec<(f64, Vec<Slot>)>,
     /// The bytes that must move to or from memory.
     pub bytes: f64,
@@ -64,13 +62,14 @@ pub const TEAM: usize = 1;
 pub const FILL: usize = 2;
 /// 1 to read the copies in [`Shape::repacks`].
 pub const REPACK: usize = 3;
-pub const TILES: usize = 4;
+/// 1 to give each point a warp, which shares the coordinates in [`Shape::dealt`].
+pub const WARP: usize = 4;
+pub const TILES: usize = 5;
 pub const STEPS: usize = TILES + TILED;
 
 impl Shape {
     pub fn new(problem: &Problem<'_>) -> Self {
-        let mut unrolled = Vec::new();
-        let (stages, work) = classify(problem, &mut unrolled);
+        let Scopes { stages, unrolled, work, dealt, dealt_work } = scopes::classify(problem);
         let heaviest = |scope: Option<usize>| {
             let within = |site: &&Site| scope.is_none_or(|scope| site.scopes.first() == Some(&scope));
             let sites = problem.live_sites().map(|(_, site)| site).filter(within);
@@ -108,8 +107,21 @@ impl Shape {
             _ => None,
         });
         let lets = lets.collect();
-        let mut shape =
-            Self { order, stages, unrolled, runs_across, repacks, work, lets, bytes, block_sizes, options: Vec::new() };
+        let options = Vec::new();
+        let mut shape = Self {
+            order,
+            stages,
+            unrolled,
+            runs_across,
+            repacks,
+            work,
+            dealt,
+            dealt_work,
+            lets,
+            bytes,
+            block_sizes,
+            options,
+        };
         shape.options = shape.list_options(problem);
         shape
     }
@@ -137,6 +149,7 @@ impl Shape {
             when(!self.stages.is_empty(), &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),
             when(splits, &[0, 512, 1024, 2048]),
             when(!self.repacks.is_empty(), &[0, 1]),
+            when(!self.dealt.is_empty(), &[0, 1]),
         ];
         options.extend((0..TILED).map(|i| tiles(&self.order, i)));
         let steps = self.stages.first().map_or(&[][..], |stage| &stage.order);
@@ -144,7 +157,7 @@ impl Shape {
         options
     }
 
-    /// Where the search starts: the plainest choice, and the same with wide tiles, a team or a split.
+    /// Where the search starts: the plainest choice, and the same with wide tiles, a team, a split or a warp.
     pub fn seeds(&self) -> Vec<Choice> {
         let plain = Choice(self.options.iter().map(|values| values[0]).collect());
         let with = |settings: &[(usize, i64)]| {
@@ -163,6 +176,7 @@ impl Shape {
             with(&[(along, 8), (TEAM, 32)]),
             with(&[(along, 8), (TEAM, 32), (FILL, 1024)]),
             with(&[(STEPS, 8), (TEAM, 8), (FILL, 1024)]),
+            with(&[(WARP, 1)]),
         ]
     }
 
@@ -202,62 +216,4 @@ fn repacks(problem: &Problem<'_>, slot: Slot, bytes: f64) -> Vec<(usize, Repack)
         }
     }
     repacks
-}
-
-/// Decides which scopes are stages, given with the work of one of their points, and which are unrolled.
-/// Also gives the work of the rest of the body.
-fn classify(problem: &Problem<'_>, unrolled: &mut Vec<usize>) -> (Vec<(usize, f64)>, f64) {
-    let mut walk = Walk { problem, unrolled, stages: Vec::new(), scope: 0 };
-    let work = walk.statements(&problem.bound.grid.body, UNROLLED);
-    (walk.stages, work)
-}
-
-struct Walk<'w, 'a> {
-    problem: &'w Problem<'a>,
-    unrolled: &'w mut Vec<usize>,
-    stages: Vec<(usize, f64)>,
-    scope: usize,
-}
-
-impl Walk<'_, '_> {
-    /// `budget` is how many times over these statements' loops may still be unrolled.
-    fn statements(&mut self, body: &[Stmt], budget: i64) -> f64 {
-        body.iter().map(|stmt| self.statement(stmt, budget)).sum()
-    }
-
-    fn statement(&mut self, stmt: &Stmt, budget: i64) -> f64 {
-        let own: f64 = stmt.exprs().into_iter().map(work::of).sum();
-        let body = match stmt {
-            Stmt::Let(..) | Stmt::Store(..) => return own,
-            Stmt::Assign(..) => return own + 1.0,
-            Stmt::If(_, _, then, other) => return own + self.statements(then, budget) + self.statements(other, budget),
-            Stmt::For(_, _, body) | Stmt::Grid(_, _, body) => body,
-            Stmt::Reduce(_, _, reduction) => &reduction.body,
-        };
-        self.scope += 1;
-        let (problem, scope) = (self.problem, self.scope);
-        if problem.sweep == Some(scope) {
-            let work = problem.totals_work() + self.statements(problem.sweep_body(), budget);
-            self.stages.push((scope, work));
-            return 0.0;
-        }
-        let (points, own) = (problem.points(scope), own + f64::from(matches!(stmt, Stmt::Reduce(..))));
-        if points <= budget && problem.scopes[scope].slots.iter().all(|&slot| problem.is_fixed(slot)) {
-            self.unrolled.push(scope);
-            return points as f64 * (own + self.statements(body, budget / points.max(1)));
-        }
-        let inside = |site: &Site| site.is_store && site.scopes.contains(&scope);
-        let unordered = problem.live_sites().all(|(_, site)| !inside(site) || problem.stores_alone(site));
-        if problem.scopes[scope].at_top
-            && points > 0
-            && !matches!(stmt, Stmt::For(..))
-            && unordered
-            && self.stages.len() < MOST_STAGES
-        {
-            let work = own + self.statements(body, budget);
-            self.stages.push((scope, work));
-            return 0.0;
-        }
-        points.min(1 << 20) as f64 * (own + 4.0 + self.statements(body, budget))
-    }
 }

@@ -74,7 +74,7 @@ impl Layout {
             header: "point",
             unrolled: shape.unrolled.clone(),
             plan,
-            entry: "run_point<Grid, Plan>".into(),
+            entry: cpp!("run_point", "Grid", "Plan"; self.dealt.iter().map(|&slot| slot.into())),
             blocks: self.blocks() / if role == "FINISH" { self.splits } else { 1 },
             threads: self.threads,
             resident: 1,

@@ -110,6 +110,14 @@ impl Generator {
             }
             1 => format!("max(total + {}, 0)", self.value(scope, 0)),
             2 => format!("total - {}", self.value(scope, 1)),
+            3 => {
+                let [turns, terms] = [&[2, 3][..], &[20, 32, 45]].map(|sizes| [self.coord(sizes)]);
+                let term = self.value(&[scope, &turns, &terms].concat(), 0);
+                let reduction = format!("{} {} {{ {term} }}", self.pick(&["sum", "max_of"]), ranges(&terms));
+                body.push("var kept = total;".into());
+                body.push(format!("for {} {{ kept = {reduction} - kept; }}", ranges(&turns)));
+                "kept".into()
+            }
             _ => "total".into(),
         }
     }
