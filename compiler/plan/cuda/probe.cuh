@@ -1,4 +1,5 @@
-// Finds the parts of access maps that only the spec can compute, by running its body without touching memory.
+// Finds the parts of access maps that only the spec can compute, by running its body with only the loads that
+// those parts need.
 #pragma once
 #include "gk/footprint.cuh"
 
@@ -7,9 +8,30 @@ namespace gk {
 // SLOT is what one subscript has beyond its affine part.
 template <int SLOT, int SITE, int DIMENSION, class Affine>
 struct Shift {
+  static constexpr bool LOADS = false;
+  template <int SEEN>
+  static constexpr bool needs = false;
+
   template <int SEEN, class I>
   static GK_FN void note(Point& p, const Point& origin, const I& index) {
     if constexpr (SEEN == SITE) p.at[SLOT] = index.at[DIMENSION] - Affine::get(origin);
+  }
+};
+
+// A shift that is computed from what the SOURCES load. It is held to a range beyond which the subscript is outside its
+// tensor at every point, so no data can make an address overflow.
+template <class S, class Least, class Most, int... SOURCES>
+struct LoadedShift;
+template <int SLOT, int SITE, int DIMENSION, class Affine, class Least, class Most, int... SOURCES>
+struct LoadedShift<Shift<SLOT, SITE, DIMENSION, Affine>, Least, Most, SOURCES...> {
+  static constexpr bool LOADS = true;
+  template <int SEEN>
+  static constexpr bool needs = ((SEEN == SOURCES) || ...);
+
+  template <int SEEN, class I>
+  static GK_FN void note(Point& p, const Point& origin, const I& index) {
+    Shift<SLOT, SITE, DIMENSION, Affine>::template note<SEEN>(p, origin, index);
+    if constexpr (SEEN == SITE) p.at[SLOT] = min(max(p.at[SLOT], Index(Least::get(origin))), Index(Most::get(origin)));
   }
 };
 
@@ -22,6 +44,10 @@ struct Probe;
 template <int... SLOTS, int... SCOPES, class... Shifts>
 struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
   static constexpr bool PROBES = true;
+  // If so, it must follow the previous kernel, which may have stored what it loads.
+  static constexpr bool LOADS = (false || ... || Shifts::LOADS);
+  template <int SITE>
+  static constexpr bool loads = (false || ... || Shifts::template needs<SITE>);
   template <int SCOPE>
   static constexpr bool takes = true;
   Point& found;

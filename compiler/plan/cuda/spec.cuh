@@ -30,9 +30,11 @@ struct Zero {};
 
 // How a schedule takes over parts of a body. This base takes none, so everything runs as written.
 struct AsWritten {
-  static constexpr bool PROBES = false;       // Only note subscripts: touch no memory, and pass every mask.
+  static constexpr bool PROBES = false;       // Only note subscripts: store nothing, and pass every mask.
   static constexpr bool ONLY_CACHED = false;  // Give zero for a load that has no footprint.
   static constexpr bool UNMASKED = false;     // Pass every mask.
+  template <int SITE>
+  static constexpr bool loads = true;  // Otherwise that load gives zero.
   template <int SCOPE>
   static constexpr bool takes = false;
   // Whether the threads of a warp, which all run this point, take turns along a coordinate of a reduction.
@@ -200,16 +202,17 @@ GK_FN Index position(At& at, const Indices<RANK>& indices) {
 }
 
 // With CHECKED, the launch has found which dimensions this access can leave. Without, it has proved that there are
-// none.
+// none, where the masks hold.
 template <int SITE, bool CHECKED, int VIEW, class At, class Fallback, class I>
 GK_FN auto read(At& at, Tensor<VIEW>, Fallback fallback, const I& index) {
   using Layout = typename Tensor<VIEW>::Layout;
   using T = typename Layout::Element;
   if constexpr (At::Hook::PROBES) at.hook.template note<SITE>(index);
-  if constexpr (At::Hook::PROBES || !Layout::PRESENT || (At::Hook::ONLY_CACHED && !At::Cache::template has<SITE>)) {
+  if constexpr (!At::Hook::template loads<SITE> || !Layout::PRESENT ||
+                (At::Hook::ONLY_CACHED && !At::Cache::template has<SITE>)) {
     return Acc<T>();
   } else {
-    constexpr u64 LEAVES = CHECKED ? u64(Launch::CHECKS[SITE]) : 0;
+    constexpr u64 LEAVES = At::Hook::PROBES ? ~0ull : CHECKED ? u64(Launch::CHECKS[SITE]) : 0;
     const bool inside = Layout::template contains<LEAVES>(at.point, index);
     Acc<T> value;
     if constexpr (At::Cache::template has<SITE>) {

@@ -1,6 +1,6 @@
 //! A bound grid as the schedules see it: slots, scopes and sites.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use gk_ir::{AccessId, Binary, Coord, DType, Expr, ExprKind, Stmt, Type, VarId, ViewId};
 use half::{bf16, f16};
@@ -83,6 +83,8 @@ pub struct Shift {
     pub site: usize,
     pub dimension: usize,
     pub affine: Linear,
+    /// The sites of the loads that it is computed from.
+    pub sources: Vec<usize>,
 }
 
 /// Where a statement is.
@@ -232,15 +234,22 @@ impl<'a> Problem<'a> {
             let affine = index.affine.as_ref()?;
             let terms = affine.terms.iter().map(|&(var, coefficient)| (self.coordinates[&var], coefficient));
             let mut linear = Linear { constant: affine.constant, terms: terms.collect() };
+            let (size, mut range) = (layout.shape[dimension], index.range?);
             if let Some(shift) = &affine.shift {
-                if hidden || !self.reads_nothing(&access.subscripts[dimension]) {
-                    return None;
+                let sources = self.sources(&access.subscripts[dimension]).filter(|_| !hidden)?;
+                let mut own = shift.range;
+                if !sources.is_empty() {
+                    // See `gk::LoadedShift`.
+                    let (low, high) = linear.range(|slot| self.slots[slot].range);
+                    let (least, most) = ((-1_i64).checked_sub(high)?, size.checked_sub(low)?);
+                    own = (own.0.max(least).min(most), own.1.max(least).min(most));
+                    range = (low.checked_add(own.0)?, high.checked_add(own.1)?);
                 }
-                let slot = self.add_slot(String::new(), shift.range, &shift.depends_on);
-                shifts.push(Shift { slot, site: id.0, dimension, affine: linear.clone() });
+                let slot = self.add_slot(String::new(), own, &shift.depends_on);
+                shifts.push(Shift { slot, site: id.0, dimension, affine: linear.clone(), sources });
                 linear.terms.push((slot, 1));
             }
-            dims.push(Dim::new(layout.shape[dimension], layout.strides[dimension], linear, index.range?));
+            dims.push(Dim::new(size, layout.strides[dimension], linear, range));
         }
         let (name, buffer) = (format!("access {}", id.0), Buffer::View(access.view));
         let strided = Strided::new(name, buffer, layout.dtype, layout.misalignment.into(), dims)?;
@@ -250,19 +259,26 @@ impl<'a> Problem<'a> {
 
     /// Whether an expression follows from coordinates and captures alone.
     pub fn reads_nothing(&self, expr: &Expr) -> bool {
-        fn check(problem: &Problem<'_>, expr: &Expr, seen: &mut Vec<VarId>) -> bool {
+        self.sources(expr).is_some_and(|sites| sites.is_empty())
+    }
+
+    /// The sites of the loads that an expression follows from. `None` if it also needs a reduction or a `var`.
+    fn sources(&self, expr: &Expr) -> Option<Vec<usize>> {
+        let (mut sites, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![expr]);
+        while let Some(expr) = pending.pop() {
+            pending.extend(expr.children());
             match expr.kind {
-                ExprKind::Load(..) => false,
-                ExprKind::Var(var) if seen.contains(&var) => true,
-                ExprKind::Var(var) => {
-                    seen.push(var);
-                    let given = problem.coordinates.contains_key(&var) || problem.bound.grid.captures.contains(&var);
-                    given || problem.lets.get(&var).is_some_and(|value| check(problem, value, seen))
+                ExprKind::Load(id, _) => {
+                    sites.push(id.0);
+                    pending.extend(&self.bound.grid.accesses[id.0].subscripts);
                 }
-                _ => expr.children().into_iter().all(|child| check(problem, child, seen)),
+                ExprKind::Var(var)
+                    if self.coordinates.contains_key(&var) || self.bound.grid.captures.contains(&var) => {}
+                ExprKind::Var(var) if seen.insert(var) => pending.push(self.lets.get(&var)?),
+                _ => {}
             }
         }
-        check(self, expr, &mut Vec::new())
+        Some(sites)
     }
 
     /// The expression behind a chain of `let`s, and of casts that change nothing at these types.

@@ -138,7 +138,14 @@ impl Problem<'_> {
             self.scopes[scope].slots.iter().filter_map(move |&slot| Some(cpp!("Given", self.axis(slot).given?, scope)))
         });
         let shifts = self.shifts.iter().map(|shift| {
-            cpp!("Shift", shift.slot, shift.site, shift.dimension, shift.affine.code(&format!("shift {}", shift.slot)))
+            let name = format!("shift {}", shift.slot);
+            let plain = cpp!("Shift", shift.slot, shift.site, shift.dimension, shift.affine.code(&name));
+            if shift.sources.is_empty() {
+                return plain;
+            }
+            let (least, most) = self.slots[shift.slot].range;
+            let (least, most) = (Code::size(format!("{name} least"), least), Code::size(format!("{name} most"), most));
+            cpp!("LoadedShift", plain, least, most; shift.sources.iter().map(|&site| site.into()))
         });
         cpp!("Probe", cpp!("List"; given); shifts)
     }

@@ -90,6 +90,20 @@ def contests() -> Iterator[Contest]:
         example("layer_norm"),
         lambda x, w, b: F.layer_norm(x, [4096], w, b),
     )
+    yield against_pytorch("paged_decode", paged_cache, example("paged_decode"), gather_and_attend)
+
+
+def paged_cache() -> Sequence[Tensor]:
+    """Sixteen sequences of up to 4,096 positions, in shuffled pages of 16."""
+    q, keys, values = half(16, 32, 128), half(4096, 16, 8, 128), half(4096, 16, 8, 128)
+    table = torch.randperm(4096, dtype=torch.int32, device=q.device).view(16, 256)
+    return q, keys, values, table, torch.randint(2048, 4097, (16,), dtype=torch.int32, device=q.device)
+
+
+def gather_and_attend(q: Tensor, keys: Tensor, values: Tensor, table: Tensor, lengths: Tensor) -> Tensor:
+    k, v = (cache[table].flatten(1, 2).transpose(1, 2) for cache in (keys, values))
+    seen = torch.arange(k.shape[2], device=q.device) < lengths[:, None, None, None]
+    return F.scaled_dot_product_attention(q[:, :, None], k, v, seen, enable_gqa=True)[:, :, 0]
 
 
 def against_pytorch(name: str, draw: Callable[[], Sequence[Tensor]], ours: Function, theirs: Function) -> Contest:

@@ -48,7 +48,8 @@ fn only_functions_of_unblocked_coordinates_are_shifts() {
     for (grid, expected) in [
         ("grid i in N { y[i] = x[i / 2]; }", "[0 i:(0, 4)] (0, 4)"),
         ("grid block i in N { y[i] = x[i / 2]; }", "[] (0, 4)"),
-        ("grid i in N { y[i] = x[bytes[i] as int] else 0; }", "[] (0, 255)"),
+        ("grid i in N { y[i] = x[bytes[i] as int] else 0; }", "[0 i:(0, 255)] (0, 255)"),
+        ("grid block i in N { y[i] = x[bytes[i] as int] else 0; }", "[] (0, 255)"),
         ("grid block i in N { y[i] = x[i / 1 + (ids[i] as int) * zero]; }", "[1i] (0, 9)"),
         ("grid block (i, j) in (5, 2) { y[2 * i + j] = x[(2 * i + j) / 2]; }", "[1i] (0, 4)"),
     ] {

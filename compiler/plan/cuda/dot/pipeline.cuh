@@ -105,6 +105,7 @@ GK_FN void run_pipeline(const Args& args) {
   const u32 base = ptx::shared_base(), thread = ptx::thread() % (128 * Plan::GROUPS), index = thread / 128;
   const Group group{int(index), index * 64 * Plan::M_TILES, base + index * Epilogue::STAGING_BYTES, thread % 128};
 
+  if constexpr (Plan::Probe::LOADS) ptx::follow_previous_kernel();
   Tile<Grid, Plan> tile(args, ptx::block());
   Left left;
   Right right;
@@ -112,7 +113,7 @@ GK_FN void run_pipeline(const Args& args) {
   right.start(tile.point, thread);
   Accumulators<Plan> totals;
   totals.clear();
-  ptx::follow_previous_kernel();
+  if constexpr (!Plan::Probe::LOADS) ptx::follow_previous_kernel();
 
   // The first rounds only load. Each later one refills the stage that the round before it multiplied.
   u32 loading = 0;

@@ -33,6 +33,7 @@ GK_FN void run_finish(const Args& args) {
   using V = Acc<typename Plan::T>;
   constexpr int WIDTH = 16 / sizeof(V), COLUMNS = Plan::Columns::extent, SIZE = Plan::Rows::extent * COLUMNS;
   constexpr int APART = 32 / TEAM, PER_BLOCK = 128 / TEAM * WIDTH, BLOCKS = SIZE / PER_BLOCK;
+  if constexpr (Plan::Probe::LOADS) ptx::follow_previous_kernel();
   const Tile<Grid, Plan> tile(args, ptx::block() / BLOCKS);
   const u32 thread = ptx::thread(), rank = thread % 32 / APART;
   const u32 element = ptx::block() % BLOCKS * PER_BLOCK + (thread / 32 * APART + thread % APART) * WIDTH;
@@ -40,7 +41,7 @@ GK_FN void run_finish(const Args& args) {
   const Index splits = Plan::Splits::get(tile.point), tiles = Plan::Splits::divide(tile.point, tile.count(args));
   Point p = tile.point;
   const bool real = Plan::Rows::place(p, row);
-  ptx::follow_previous_kernel();
+  if constexpr (!Plan::Probe::LOADS) ptx::follow_previous_kernel();
 
   V totals[WIDTH] = {};
 #pragma unroll 8

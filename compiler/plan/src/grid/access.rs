@@ -76,7 +76,7 @@ pub struct Affine {
     pub shift: Option<Shift>,
 }
 
-/// An integer function of the grid's unblocked coordinates alone, such as `cdiv(top - a, stride)`.
+/// An integer function of the grid's unblocked coordinates alone, such as `cdiv(top - a, stride)` or `starts[b]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shift {
     /// Its least and greatest value.

@@ -213,8 +213,9 @@ fn guess_address(problem: &Problem<'_>, site: usize) -> (Option<Linear>, Option<
     for ((subscript, index), &stride) in access.subscripts.iter().zip(&map.indices).zip(&view.layout.strides) {
         let slots = BTreeSet::from_iter(problem.dependencies(subscript));
         address = slots.iter().fold(address, |sum, &slot| sum.plus(stride.clamp(-1 << 40, 1 << 40), &Linear::of(slot)));
-        if index.affine.is_none() {
-            is_known &= problem.reads_nothing(subscript);
+        let reads_nothing = problem.reads_nothing(subscript);
+        if index.affine.as_ref().is_none_or(|affine| affine.shift.is_some() && !reads_nothing) {
+            is_known &= reads_nothing;
             crooked.extend(slots);
         }
     }

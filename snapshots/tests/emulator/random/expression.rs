@@ -111,13 +111,16 @@ impl Generator {
             0 => format!("({name} - 2) / {}", self.integer(divisor)),
             1 => format!("({name} - 4) % {}", self.integer(divisor)),
             2 => format!("min({name} * {name}, 5)"),
-            _ => {
-                let (ids, argument) = (self.name("ids"), self.argument("i32", &[coord.size]));
-                self.tensors.push((format!("{ids}: i32[_]"), argument));
-                format!("{ids}[{name}]")
-            }
+            _ => format!("{}[{name}]", self.ids(coord.size)),
         };
         Index { text, most: coord.size / 2 + 1 }
+    }
+
+    /// The name of a new tensor of integers.
+    fn ids(&mut self, size: i64) -> String {
+        let (ids, argument) = (self.name("ids"), self.argument("i32", &[size]));
+        self.tensors.push((format!("{ids}: i32[_]"), argument));
+        ids
     }
 
     /// A load from a new tensor that follows all of `coords`.
@@ -133,7 +136,11 @@ impl Generator {
             if is_padded {
                 index = Index { text: format!("{} - {}", index.text, self.integer(1)), most: (index.most - 2).max(0) };
             }
-            leaves |= is_irregular || is_padded;
+            let is_moved = self.one_in(12);
+            if is_moved {
+                index.text += &format!(" + {}[0]", self.ids(1));
+            }
+            leaves |= is_irregular || is_padded || is_moved;
             indices.push(index);
         }
         let (name, sizes) = self.tensor(&indices.iter().map(|index| index.most + 1).collect::<Vec<_>>());

@@ -97,7 +97,7 @@ impl Pass<'_> {
 
         let rest = subscript.part(|atom, _| !matches!(atoms.node(atom), Node::Coord(..)));
         let depends_on = atoms.dependencies([&rest]);
-        if atoms.is_data(&rest) || !depends_on.is_subset(&atoms.unblocked) {
+        if !depends_on.is_subset(&atoms.unblocked) {
             return None;
         }
         match self.place.range(atoms, &rest).ends()? {

@@ -50,7 +50,7 @@ def int4(name: str, m: int, n: int, k: int, group: int, *, tiny: bool) -> Case:
     return Case("quantised", name, draw, op("matmuls.linear_int4"), expression, library)
 
 
-def grouped(name: str, spec: str, experts: int, m: int, n: int, k: int) -> Case:
+def grouped(name: str, experts: int, m: int, n: int, k: int) -> Case:
     def draw() -> Tensors:
         routes = (torch.rand(m) ** 1.5 * experts).long().clamp(max=experts - 1)
         offsets = F.pad(torch.bincount(routes, minlength=experts).cumsum(0), (1, 0)).int()
@@ -62,7 +62,7 @@ def grouped(name: str, spec: str, experts: int, m: int, n: int, k: int) -> Case:
     def reference(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
         return torch.cat([F.linear(rows, w[e]) for e, rows in enumerate(x.split(offsets.diff().tolist()))])
 
-    return Case("ragged", name, draw, op(f"matmuls.{spec}"), expression, reference=reference)
+    return Case("ragged", name, draw, op("matmuls.grouped_linear"), expression, reference=reference)
 
 
 def cases(size: Sizes) -> Iterator[Case]:
@@ -77,6 +77,6 @@ def cases(size: Sizes) -> Iterator[Case]:
     yield int4("int4-m16", *size((16, 14336, 4096, 128), (3, 8, 32, 16)), tiny=size.tiny)
     yield int4("int4-m4096", *size((4096, 4096, 4096, 128), (9, 8, 32, 16)), tiny=size.tiny)
     yield int8("int8-m16", *size((16, 14336, 4096), (3, 8, 32)))
-    yield grouped("moe-8-experts", "grouped_linear", *size((8, 8192, 1408, 2048), (3, 16, 8, 16)))
-    yield grouped("moe-64-experts", "grouped_linear_tiled", *size((64, 16384, 1408, 2048), (3, 200, 8, 16)))
+    yield grouped("moe-8-experts", *size((8, 8192, 1408, 2048), (3, 16, 8, 16)))
+    yield grouped("moe-64-experts", *size((64, 16384, 1408, 2048), (3, 200, 8, 16)))
     yield with_backward(gated, (0, 1, 2))
