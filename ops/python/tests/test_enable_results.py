@@ -138,6 +138,10 @@ def test_any_layout_gives_pytorchs_strides(name, device):
     count, dtypes = (300, [torch.float32, torch.float64]) if device == "cpu" else (40, [torch.float32, torch.float16])
     for _ in range(count):
         (function, shapes), dtype = random_call(name, generator), generator.choice(dtypes)
+        # Without AVX-512, oneDNN's f32 gradients of a strided 1x1 layer with few channels last can corrupt the heap.
+        is_pointwise = name.startswith("conv") and max(shapes[1][2:]) == 1
+        if device == "cpu" and is_pointwise and function.keywords["stride"] > 1:
+            dtype = torch.float64
         inputs = [
             scattered(generator, shape, dtype, device).requires_grad_(generator.random() < 0.8) for shape in shapes
         ]
