@@ -377,12 +377,18 @@ impl<'a> Problem<'a> {
             }
             if let ExprKind::Load(id, _) = expr.kind { Some(self.sites[id.0].view) } else { None }
         };
-        match &self.resolve(extent).kind {
-            ExprKind::Cast(inner) => self.spans_offsets(inner),
-            ExprKind::Binary(Binary::Min, a, b) => self.spans_offsets(a) || self.spans_offsets(b),
-            ExprKind::Binary(Binary::Sub, end, start) => view(end).is_some() && view(end) == view(start),
-            _ => false,
+        let (mut seen, mut pending) = (HashSet::new(), vec![extent]);
+        while let Some(expr) = pending.pop() {
+            match &expr.kind {
+                ExprKind::Var(var) if seen.insert(var) => pending.extend(self.lets.get(var)),
+                ExprKind::Cast(_) | ExprKind::Binary(Binary::Min, ..) => pending.extend(expr.children()),
+                ExprKind::Binary(Binary::Sub, end, start) if view(end).is_some() && view(end) == view(start) => {
+                    return true;
+                }
+                _ => {}
+            }
         }
+        false
     }
 
     /// Whether a shift or an extent depends on this coordinate, so that no tile can span it.

@@ -20,7 +20,10 @@ fn specs() -> Vec<(&'static str, String)> {
     let additions = lines(200, |k| format!("t += x[i + {k}] else 0;"));
     let doubling = lines(11, |i| format!("fn f{i}(v) = f{0}(f{0}(v));", i - 1));
     let dots = lines(8, |k| format!("t += dot k in 64 {{ (x[i + k] else 0) * {k}, x[j + k + {k}] else 0 }};"));
+    let minima = lines(60, |i| format!("let a{} = min(a{i}, a{});", i + 1, i - 1));
+    let looped = "var t: f32 = 0;\nfor k in a61 { t += x[k] else 0; }\ny[0, i] = t;";
     vec![
+        ("an extent of chained minima", op(format!("let (a0, a1) = (i % 7, i % 5);\n{minima}{looped}"))),
         ("chained choices", op(format!("let a0 = i;\n{choices}y[0, i] = x[a60] else 0;"))),
         ("additions", op(format!("var t: f32 = 0;\n{additions}y[0, i] = t;"))),
         ("stores", op(lines(200, |k| format!("y[{}, i] = x[i] * {k};", k - 1)))),
