@@ -147,8 +147,10 @@ class Rewriter:
         with self.graph.inserting_before(max([group.product.node, *given]).next):
             nodes, layouts = zip(*map(self.argument, printed.inputs), strict=True)
             sizes = list(map(self.size, printed.sizes.values()))
-            call = self.graph.call_function(RUN, (printed.text, list(nodes), sizes))
-            call.meta["eager_input_vals"] = (printed.text, list(layouts), list(map_arg(sizes, value_of))), {}
+            # Inductor copies arguments into comments above its Triton kernels, and a line break would end those.
+            text = " ".join(printed.text.split())
+            call = self.graph.call_function(RUN, (text, list(nodes), sizes))
+            call.meta["eager_input_vals"] = (text, list(layouts), list(map_arg(sizes, value_of))), {}
             with V.fake_mode:
                 call.meta["val"] = RUN(*call.meta["eager_input_vals"][0])
             self.calls.add(call)
