@@ -73,7 +73,8 @@ fn norms_give_candles_values_and_gradients() -> Result<()> {
 #[test]
 fn pools_and_softmax_give_candles_values_and_gradients() {
     let x = [variable((2, 3, 4, 6), 0)];
-    assert_same(nn::avg_pool2d(&x[0], (2, 3), (2, 3)), x[0].avg_pool2d((2, 3)), &x);
+    // On a card, candle's own average pool divides in f32.
+    assert_same(nn::avg_pool2d(&x[0], (2, 3), (2, 3)), x[0].reshape((2, 3, 2, 2, 2, 3)).unwrap().mean((3, 5)), &x);
     assert_same(nn::softmax_last_dim(&x[0]), candle_nn::ops::softmax(&x[0], D::Minus1), &x);
     let windows = x[0].reshape((2, 3, 2, 2, 3, 2)).unwrap();
     assert_same(nn::max_pool2d(&x[0], 2, 2), windows.max(5).unwrap().max(3), &x);
