@@ -22,6 +22,8 @@ pub const BLOCK_DEPTH: usize = 8;
 pub const TYPE_PARAMS: usize = 4;
 /// Items in a shape or a tuple, and coordinates in one loop, reduction or grid.
 pub const ITEMS: usize = 16;
+/// Elements of an array.
+pub const ARRAY_LENGTH: usize = 64;
 
 /// Expressions and statements in one op, once its `fn`s are inlined.
 pub const OP_NODES: usize = 20_000;

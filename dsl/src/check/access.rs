@@ -35,6 +35,7 @@ impl Checker<'_> {
         let (found, hint) = match self.expr(expr)? {
             Value::Tensor(view) => return Ok(view),
             tuple @ Value::Tuple(_) => (tuple, "take it apart with `let (a, b) = ..`"),
+            array @ Value::Array(_) => (array, "an array can only be subscripted"),
             other => (other, "only a tensor has elements"),
         };
         self.fail(expr.span, format!("expected a tensor, found {}", self.describe(&found)), hint)

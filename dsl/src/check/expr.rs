@@ -44,6 +44,9 @@ impl Checker<'_> {
             ExprKind::Binary(operator @ (Binary::And | Binary::Or), a, b) => self.logic(*operator, a, b, span),
             ExprKind::Binary(operator, a, b) => self.binary(*operator, a, b, span),
             ExprKind::Cast(value, ty) => self.cast(value, ty, span),
+            ExprKind::Index(index) if let Some((_, array)) = self.array(&index.tensor) => {
+                self.array_value(&array, index)
+            }
             ExprKind::Index(index) => self.load(index, None),
             ExprKind::OrAbsent(load, absent) => match &load.bare().kind {
                 ExprKind::Index(index) => self.load(index, Some(absent)),
@@ -65,6 +68,9 @@ impl Checker<'_> {
             Value::Scalar(scalar) => return Ok(scalar),
             Value::Tuple(_) => "take it apart with `let (a, b) = ..`",
             Value::Tensor(_) => "load an element with `[..]`",
+            Value::Array(_) => {
+                "take an element with `[..]`; only a `for` or a reduction with one coordinate runs over it"
+            }
             Value::Pack(_) => "`count` gives the product of its sizes",
             Value::PackCoord(..) => "they can be a subscript, at that pack's place, or be numbered by `position`",
             Value::Axes(..) => "they can only be passed to `flip`",

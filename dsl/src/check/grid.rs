@@ -32,7 +32,8 @@ impl Checker<'_> {
         });
         let at = self.location(head);
         let (axes, captures, accumulated) = (axes.collect(), Vec::new(), Vec::new());
-        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, sweep: None, accesses, body };
+        let mut grid =
+            Grid { at, axes, tunes, captures, views, accumulated, scans, regrouped: None, sweep: None, accesses, body };
         if self.mistakes.get() == mistakes {
             self.make_integers_exact(&mut grid);
             self.check_updates(&mut grid, &additions, &mut spans);
@@ -68,6 +69,9 @@ impl Checker<'_> {
     /// Declares a variable for the reduction, ahead of the statement that it is in.
     pub fn reduction(&mut self, reducer: Reducer, ranges: &[Range], body: &Block, span: Span) -> Checked<Scalar> {
         self.require_grid(span, "a reduction")?;
+        if let Some(range) = self.over_array(ranges) {
+            return self.unrolled_reduction(reducer, range, body);
+        }
         let (coords, body, term) =
             self.over(ranges.iter(), Some(Fence::Expression), |checker| checker.term(reducer, body));
         let (coords, (term, ty, adaptive)) = (coords?, term?);
@@ -83,7 +87,7 @@ impl Checker<'_> {
     }
 
     /// A reduction's term, its type, and whether that adapts.
-    fn term(&mut self, reducer: Reducer, body: &Block) -> Checked<(Term, Type, bool)> {
+    pub fn term(&mut self, reducer: Reducer, body: &Block) -> Checked<(Term, Type, bool)> {
         let combine = match reducer {
             Reducer::Sum => Term::Sum,
             Reducer::Max => Term::Max,

@@ -4,6 +4,7 @@
 
 mod access;
 mod arguments;
+mod array;
 mod bits;
 mod branch;
 mod builtin;

@@ -1,6 +1,6 @@
 //! Statements: where each may stand, and those that declare, assign, branch and loop.
 
-use gk_ir::{Binary, Expr, ExprKind as Ir, Stmt, Type};
+use gk_ir::{Binary, Expr, ExprKind as Ir, Stmt, Type, VarId};
 
 use super::scope::{Entry, Fence, Role};
 use super::types::ScalarType;
@@ -8,7 +8,7 @@ use super::value::{Scalar, Value};
 use super::{Checked, Checker, Place, all};
 use crate::diagnostic::Error;
 use crate::source::Span;
-use crate::syntax::{self, Block, Declare, ExprKind, Name, StmtKind};
+use crate::syntax::{self, Block, Declare, ExprKind, Index, Name, StmtKind};
 
 impl Checker<'_> {
     pub fn statements(&mut self, statements: &[syntax::Stmt]) {
@@ -39,7 +39,10 @@ impl Checker<'_> {
         match &statement.kind {
             StmtKind::Declare(declare) => self.declaration(declare, head),
             StmtKind::Assign(target, operator, value) => match &target.kind {
-                ExprKind::Name(name) => self.assign(name, *operator, value),
+                ExprKind::Name(name) => self.assign(name, None, *operator, value),
+                ExprKind::Index(index) if let Some((name, _)) = self.array(&index.tensor) => {
+                    self.assign(name, Some(index), *operator, value)
+                }
                 ExprKind::Index(index) => self.store(index, *operator, value),
                 _ => self.fail(head, "this cannot be assigned", "assign a `var`, or an element of a tensor"),
             },
@@ -78,7 +81,9 @@ impl Checker<'_> {
         let first_new = self.op.vars.len();
         let allowed = if declare.mutable { self.require_grid(head, "`var`") } else { Ok(()) };
         let ty = declare.ty.as_ref().map(|ty| self.scalar_type(ty)).transpose();
-        let value = self.expr(&declare.value);
+        let length =
+            declare.sizes.as_ref().map(|sizes| self.array_length(sizes, declare.mutable, declare.pattern.span));
+        let value = length.transpose().and(self.expr(&declare.value));
         let span = declare.value.span;
         let parts = declare.pattern.binders.iter().zip(self.destructure(&declare.pattern, value, span));
         let results = parts.map(|(binder, part)| {
@@ -88,7 +93,12 @@ impl Checker<'_> {
                 None => Ok(part),
             });
             if declare.mutable {
-                let value = part.and_then(|part| self.new_mutable(name, part, span));
+                let value = part.and_then(|part| match length.transpose()? {
+                    Some(length) => self.new_array(name, length, part, span),
+                    None => {
+                        self.new_mutable(name, part, span).map(|id| Expr::var(id, self.op.vars[id.0].ty.clone()).into())
+                    }
+                });
                 self.declare(name, value, Role::Var);
             } else if self.scopes.get(&name.text).is_some_and(|entry| entry.role == Role::Size) {
                 return self.check_size(name, part?, span);
@@ -122,20 +132,27 @@ impl Checker<'_> {
         value
     }
 
-    fn new_mutable(&mut self, name: &Name, value: Value, span: Span) -> Checked<Value> {
+    pub fn new_mutable(&mut self, name: &Name, value: Value, span: Span) -> Checked<VarId> {
         let Scalar { expr, adaptive } = self.as_scalar(value, span)?;
         if adaptive && expr.ty == Type::FLOAT {
             let hint = format!("say which float it holds, as in `var {}: acc(T)`", name.text);
             return self.fail(name.span, format!("`{}` needs a type", name.text), hint);
         }
         let ty = self.type_of(&expr);
-        let (at, id) = (self.location(name.span), self.new_var(&name.text, ty.clone(), true));
+        let (at, id) = (self.location(name.span), self.new_var(&name.text, ty, true));
         self.stmts.push(Stmt::Let(at, id, expr));
-        Ok(Expr::var(id, ty).into())
+        Ok(id)
     }
 
-    fn assign(&mut self, name: &Name, operator: Option<Binary>, value: &syntax::Expr) -> Checked<()> {
-        let (target, scalar) = (self.assignable(name), self.scalar(value));
+    /// With an `index`, it assigns an element of an array.
+    fn assign(
+        &mut self,
+        name: &Name,
+        index: Option<&Index>,
+        operator: Option<Binary>,
+        value: &syntax::Expr,
+    ) -> Checked<()> {
+        let (target, scalar) = (self.assignable(name, index), self.scalar(value));
         let ((id, declared), mut scalar) = (target?, scalar?);
         let ty = self.op.vars[id.0].ty.clone();
         if ty == Type::Index && !self.converts(&scalar, &ty) {
@@ -157,14 +174,18 @@ impl Checker<'_> {
     }
 
     /// The `var` that a name stands for, and its declaration.
-    fn assignable(&self, name: &Name) -> Checked<(gk_ir::VarId, Span)> {
-        let Some(Entry { value, span, role }) = self.scopes.get(&name.text) else {
+    fn assignable(&mut self, name: &Name, index: Option<&Index>) -> Checked<(VarId, Span)> {
+        let Some(&Entry { ref value, span, role }) = self.scopes.get(&name.text) else {
             return Err(self.report(self.unknown_name(name)));
         };
         let (why, hint) = match (value.clone()?, role, self.scopes.fence_before(&name.text)) {
             (Value::Scalar(Scalar { expr: Expr { kind: Ir::Var(id), .. }, .. }), Role::Var, None) => {
-                return Ok((id, *span));
+                return Ok((id, span));
             }
+            (Value::Array(elements), Role::Var, None) => match index {
+                Some(index) => return Ok((self.array_target(&elements, index)?, span)),
+                None => ("as a whole", "assign each element, as in `for n in h { h[n] = ..; }`"),
+            },
             (_, Role::Var, Some(Fence::Grid)) => {
                 ("from a nested grid", "its points run in any order; use `for`, or a reduction such as `sum`")
             }
@@ -173,7 +194,7 @@ impl Checker<'_> {
             _ => ("because it is not a `var`", "declare it with `var`, inside the grid"),
         };
         let error = Error::new(name.span, format!("cannot assign `{}` {why}", name.text));
-        Err(self.report(error.hint(hint).note(*span, "declared here")))
+        Err(self.report(error.hint(hint).note(span, "declared here")))
     }
 
     fn if_statement(
@@ -203,6 +224,12 @@ impl Checker<'_> {
 
     fn for_loop(&mut self, ranges: &[syntax::Range], body: &Block, head: Span) -> Checked<()> {
         self.require_grid(head, "`for`")?;
+        if let Some(range) = self.over_array(ranges) {
+            return self.unroll(range, None, |checker| {
+                checker.block(body);
+                Ok(())
+            });
+        }
         let (coords, body, ()) = self.over(ranges.iter(), None, |checker| checker.block(body));
         let at = self.location(head);
         self.push_block(Stmt::For(at, coords?, body), head)

@@ -65,6 +65,7 @@ impl Checker<'_> {
                 format!("({})", parts.iter().map(|part| self.written_type(part)).collect::<Vec<_>>().join(", "))
             }
             Value::Tensor(view) => self.tensor_type_name(view.id),
+            Value::Array(all) => format!("{}[{}]", self.type_name(&self.op.vars[all[0].0].ty), all.len()),
             Value::Pack(_) => "pack of sizes".to_owned(),
             Value::PackCoord(_, pack) => format!("coordinates of {}", self.op.packs[pack.0]),
             Value::Axes(_, pack) => format!("axes of {}", self.op.packs[pack.0]),

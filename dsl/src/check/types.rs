@@ -231,6 +231,7 @@ impl Checker<'_> {
             Value::Scalar(scalar) => format!("`{}`", self.type_name(&self.type_of(&scalar.expr))),
             Value::Tuple(parts) => format!("a tuple of {}", parts.len()),
             Value::Tensor(_) => "a tensor".to_owned(),
+            Value::Array(elements) => format!("an array of {}", elements.len()),
             Value::Pack(id) => format!("the pack `{}`", self.op.packs[id.0]),
             Value::PackCoord(_, id) => format!("the coordinates of the pack `{}`", self.op.packs[id.0]),
             Value::Axes(_, id) => format!("axes of `{}`", self.op.packs[id.0]),

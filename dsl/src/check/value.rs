@@ -9,6 +9,8 @@ pub enum Value {
     /// Two or more values, none of them a tuple.
     Tuple(Vec<Value>),
     Tensor(TensorView),
+    /// The variables of `var h: f32[16]`.
+    Array(Vec<VarId>),
     /// The `D` of `T[..D]`.
     Pack(PackId),
     /// The `i` of `..i in D`.

@@ -19,7 +19,7 @@ impl<'a> Resolver<'a> {
             match &statement.kind {
                 StmtKind::Declare(declare) => {
                     declare.ty.iter().for_each(|ty| self.elem(ty));
-                    self.expr(&declare.value);
+                    self.exprs(declare.sizes.iter().flatten().chain([&declare.value]));
                     let word = if declare.mutable { "var " } else { "let " };
                     for name in declare.pattern.binders.iter().map(|binder| &binder.name) {
                         // A `let` of an input's size checks it, and declares nothing.

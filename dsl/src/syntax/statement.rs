@@ -70,6 +70,7 @@ fn statement(node: &mut Node) -> Stmt {
             mutable: node.maybe(Rule::mutable).is_some(),
             pattern: pattern(node.part()),
             ty: node.maybe(Rule::elem).map(elem),
+            sizes: node.maybe(Rule::subscripts).map(exprs),
             value: expr(node.part()),
         }),
         Rule::require => StmtKind::Require(expr(node.part()), message(node.part())),

@@ -150,6 +150,8 @@ pub struct Declare {
     pub mutable: bool,
     pub pattern: Pattern,
     pub ty: Option<Elem>,
+    /// What is in the brackets after an array's type.
+    pub sizes: Option<Vec<Expr>>,
     pub value: Expr,
 }
 
