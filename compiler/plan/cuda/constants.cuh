@@ -143,6 +143,11 @@ struct Tiling {
     (add_carry<Runs>(p, cursor, i++, carry), ...);
   }
 
+  // Whether a cursor has yet to pass the last tile.
+  static GK_FN bool contains(const Point& p, const Cursor& cursor) {
+    return cursor.digits[RUNS - 1] < At<RUNS - 1>::Count::get(p);
+  }
+
   // Sets the coordinates to an element of a tile, and tells whether that element exists.
   static GK_FN bool place(Point& p, const Cursor& cursor, u32 element) {
     int i = 0;

@@ -23,7 +23,6 @@ template <int SITE, class Element, int BUFFER, class Offset, class Position, int
 struct Footprint {
   using T = Element;
   static constexpr int site = SITE, LINE = Line::count, SIZE = (LINE * ... * Spans::count), width = WIDTH;
-  Acc<T> values[SIZE];
 
   static GK_FN int position(const Point& distance) { return Position::get(distance); }
 
@@ -42,12 +41,13 @@ struct Footprint {
 template <class F, int FIRST, int LAST, bool FILLED, u64 FILL>
 struct Loaded : F {
   static constexpr bool filled = FILLED;
+  Acc<typename F::T> values[F::SIZE];
 
   GK_FN void fetch(const Point& p) {
 #pragma unroll
     for (int line = 0; line < F::SIZE; line += F::LINE) fetch_part<0, F::LINE>(p, line);
   }
-  GK_FN auto get(const Point& distance) const { return this->values[F::position(distance)]; }
+  GK_FN auto get(const Point& distance) const { return values[F::position(distance)]; }
   GK_FN void flush(const Point&) const {}
 
  private:
@@ -63,26 +63,72 @@ struct Loaded : F {
       const auto* from = F::address(p, line + START, inside);
       const auto packet = Packet<typename F::T, COUNT>::load(from, inside, FILL);
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) this->values[line + START + i] = packet.get(i);
+      for (int i = 0; i < COUNT; i++) values[line + START + i] = packet.get(i);
     }
+  }
+};
+
+// The same in whole packets, which are taken apart only where they are used. So nothing waits for a fetch until then.
+template <class F, bool FILLED, u64 FILL>
+struct Packed : F {
+  static constexpr bool filled = FILLED;
+  Packet<typename F::T, F::width> packets[F::SIZE / F::width];
+
+  GK_FN void fetch(const Point& p) {
+#pragma unroll
+    for (int i = 0; i < F::SIZE / F::width; i++) {
+      bool inside = true;
+      const auto* from = F::address(p, i * F::width, inside);
+      packets[i] = Packet<typename F::T, F::width>::load(from, inside, FILL);
+    }
+  }
+  GK_FN void prefetch(const Point& p) const {
+    bool inside = true;
+    const auto* from = F::address(p, 0, inside);
+    if (inside) ptx::prefetch(from);
+  }
+  GK_FN auto get(const Point& distance) const {
+    return packets[F::position(distance) / F::width].get(F::position(distance) % F::width);
+  }
+};
+
+// The slot SLOT is the coordinate OF, divided by a size.
+template <int SLOT, int OF, class Divisor>
+struct Quotient {
+  static GK_FN void set(Point& p) { p.at[SLOT] = Divisor::divide(p, p.at[OF]); }
+};
+
+// A load's footprint whose subscripts have quotients. Each tile holds whole values of a quotient, or lies within one,
+// so the quotient of a distance is a distance too.
+template <class F, class... Quotients>
+struct Divided : F {
+  GK_FN void fetch(const Point& p) { F::fetch(divided(p)); }
+  GK_FN void prefetch(const Point& p) const { F::prefetch(divided(p)); }
+  GK_FN auto get(const Point& distance) const { return F::get(divided(distance)); }
+
+ private:
+  static GK_FN Point divided(Point p) {
+    (Quotients::set(p), ...);
+    return p;
   }
 };
 
 // WHOLE says that the body stores all of a packet or none of it.
 template <class F, bool WHOLE>
 struct Stored : F {
+  Acc<typename F::T> values[F::SIZE];
   bool written[F::SIZE];
 
   GK_FN void fetch(const Point&) {
 #pragma unroll
     for (int i = 0; i < F::SIZE; i++) {
       written[i] = false;
-      this->values[i] = {};
+      values[i] = {};
     }
   }
 
   GK_FN void put(const Point& distance, Acc<typename F::T> value) {
-    this->values[F::position(distance)] = value;
+    values[F::position(distance)] = value;
     written[F::position(distance)] = true;
   }
 
@@ -94,11 +140,11 @@ struct Stored : F {
 #pragma unroll
       for (int i = 1; i < F::width; i++) all &= WHOLE || written[start + i];
       if (all) {
-        Packet<typename F::T, F::width>::of(this->values + start).store(to);
+        Packet<typename F::T, F::width>::of(values + start).store(to);
       } else if constexpr (!WHOLE) {
 #pragma unroll
         for (int i = 0; i < F::width; i++)
-          if (written[start + i]) Packet<typename F::T, 1>::of(this->values + start + i).store(to + i);
+          if (written[start + i]) Packet<typename F::T, 1>::of(values + start + i).store(to + i);
       }
     }
   }

@@ -1,7 +1,7 @@
 // The point schedule. A thread computes a small tile of points, from footprints in registers.
 //
-// A long reduction, a sweep or a nested grid at the top of the body is a stage. A team of threads with the same tile
-// walks through it together, each taking a step's worth of its points at a time.
+// A long reduction, a sweep, a scan or a nested grid at the top of the body is a stage. A team of threads with the same
+// tile walks through it together, each taking a step's worth of its points at a time.
 //
 // Other reductions, such as those in a loop, are left to the team's first thread. But if a team is a warp, all of it
 // can run the rest of the body, and take turns along the coordinates that are DEALT.
@@ -19,6 +19,11 @@
 namespace gk {
 
 enum class Role { WHOLE, PART, FINISH };
+
+// A scan's `How`. As that of one visit, it runs a turn with no stores; and `Begin` only notes the values before the
+// first.
+struct Join {};
+struct Begin {};
 
 // A stage that reduces values of type V. A nested grid has no `How`.
 template <int SCOPE, class V, class H, class S, class C, int UNROLL>
@@ -60,6 +65,8 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
     static constexpr bool takes = (false || ... || (Stages::scope == SCOPE));
     template <int SLOT>
     static constexpr bool deals = NOW == LAST && (false || ... || (DEALT == SLOT));
+    template <int SCOPE>
+    static constexpr bool scans = takes<SCOPE>;
     Results& results;
     int lane;
     bool real;
@@ -74,6 +81,22 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
       }
       if constexpr (SCOPE < NOW) return totals_of<SCOPE>(results)[lane];
       return Totals::empty();
+    }
+
+    template <int SCOPE, class At, class Loop, class Turn>
+    GK_FN void scan(At& at, const Loop& loop, const Turn& turn) {
+      auto& state = totals_of<SCOPE>(results)[lane];
+      if constexpr (SCOPE == NOW && same<How, Begin>) {
+        state = loop.state();
+      } else if constexpr (SCOPE == NOW) {
+        loop.resume(state);
+        at.stores = real && same<How, void>;
+        turn();
+        at.stores = false;
+        if (real) state = loop.state();
+      } else if constexpr (SCOPE < NOW) {
+        loop.resume(state);
+      }
     }
 
     template <int SCOPE, class V, class At, class Body>
@@ -106,7 +129,7 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
 
   // Points past an edge run too, to no effect, so that no branch comes between the loads.
   template <int NOW, class How, class Cache, class Keep = int>
-  GK_FN void visit_lanes(Point point, Point distance, Cache& cache, bool real_step, const Keep& keep = {}) {
+  GK_FN void visit_lanes(How*, Point point, Point distance, Cache& cache, bool real_step, const Keep& keep = {}) {
     constexpr bool STORES = same<How, void> || same<How, Merge>;
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++) {
@@ -117,34 +140,43 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
     }
   }
 
+  // Only a scan takes steps that are not `wanted`, so that all of a team reaches its barriers.
   template <class S>
-  GK_FN void take_step(Index step) {
+  GK_FN void take_step(Index step, bool wanted = true) {
     using Steps = typename S::Steps;
     const auto at = Steps::seek(origin, step);
     Point start = origin;
     Steps::place(start, at, 0);
     typename S::Cache cache;
     cache.fetch(start);
-    const auto visit_step = [&](int i, const auto& keep) GK_INLINED {
+    const auto visit_as = [&](auto* how, int i, const auto& keep) GK_INLINED {
       Point point = origin, distance = Point::zero(*origin.args);
       Steps::distance(distance, i);
-      const bool real = Steps::place(point, at, i) || i == 0;
-      visit_lanes<S::scope, typename S::How>(point, distance, cache, real, keep);
+      const bool real = (Steps::place(point, at, i) || i == 0) && wanted;
+      visit_lanes<S::scope>(how, point, distance, cache, real, keep);
       return real;
     };
-    if constexpr (same<typename S::How, Merge>) {
+    const auto visit_all = [&](auto* how) GK_INLINED {
+#pragma unroll
+      for (int i = 0; i < Steps::SIZE; i++) visit_as(how, i, 0);
+    };
+    if constexpr (same<typename S::How, Join>) {
+      share_turns<Plan, LANES>(
+          totals_of<S::scope>(results), [&]() GK_INLINED { visit_all((Join*)nullptr); },
+          [&]() GK_INLINED { visit_all((void*)nullptr); });
+    } else if constexpr (same<typename S::How, Merge>) {
       typename S::Value::Turn turns[LANES][Steps::SIZE];
 #pragma unroll
       for (int i = 0; i < Steps::SIZE; i++) {
-        const bool real = visit_step(i, [&](int lane, const auto& turn) GK_INLINED { turns[lane][i] = turn; });
+        const bool real =
+            visit_as((Merge*)nullptr, i, [&](int lane, const auto& turn) GK_INLINED { turns[lane][i] = turn; });
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++) turns[lane][i] = S::Value::masked(turns[lane][i], real);
       }
 #pragma unroll
       for (int lane = 0; lane < LANES; lane++) totals_of<S::scope>(results)[lane].add(turns[lane]);
     } else {
-#pragma unroll
-      for (int i = 0; i < Steps::SIZE; i++) visit_step(i, 0);
+      visit_all((typename S::How*)nullptr);
     }
     cache.flush(start);
   }
@@ -159,9 +191,7 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
         totals[lane] = How::combine(totals[lane], exchanged(totals[lane], apart));
     constexpr int APART = ACROSS > 32 ? ACROSS : 32, SPAN = ACROSS * TEAM;
     if constexpr (SPAN > APART) {
-      const auto cell = [&](int lane, u32 thread) GK_INLINED -> V& {
-        return ptx::shared<V>(ptx::shared_base() + (lane * Plan::THREADS + thread) * sizeof(V));
-      };
+      const auto cell = [](int lane, u32 thread) GK_INLINED -> V& { return shared_cell<Plan, V>(lane, thread); };
       const u32 first = ptx::thread() / SPAN * SPAN + ptx::thread() % APART;
       if constexpr (sizeof...(Stages) > 1) ptx::sync_block();
 #pragma unroll
@@ -189,8 +219,20 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
     return point;
   }
 
+  template <int SCOPE, class V, class Steps, class C, int UNROLL>
+  GK_FN void run_stage(Stage<SCOPE, V, Join, Steps, C, UNROLL> stage) {
+    Cache<> none;
+    visit_lanes<SCOPE>((Begin*)nullptr, origin, Point::zero(*origin.args), none, false);
+    const Index steps = Steps::count(origin);
+#pragma unroll 1
+    for (Index first = 0; first < steps; first += TEAM) {
+      const bool wanted = active && Index(rank) < steps - first;
+      take_step<decltype(stage)>(wanted ? first + rank : 0, wanted);
+    }
+  }
+
   template <class S>
-  GK_FN void run_stage() {
+  GK_FN void run_stage(S) {
     using V = typename S::Value;
     using How = typename S::How;
     V* totals = totals_of<S::scope>(results);
@@ -241,11 +283,11 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
     origin = point_at(0);
     Plan::Probe::template complete<Grid>(origin);
 
-    (run_stage<Stages>(), ...);
+    (run_stage(Stages()), ...);
     if (Plan::ROLE == Role::PART || !active || (!DEALS && rank != 0)) return;
     typename Plan::Cache cache;
     cache.fetch(origin);
-    visit_lanes<LAST, void>(origin, Point::zero(args), cache, true);
+    visit_lanes<LAST>((void*)nullptr, origin, Point::zero(args), cache, true);
     if (!DEALS || rank == 0) cache.flush(origin);
   }
 };

@@ -2,6 +2,7 @@
 // those parts need.
 #pragma once
 #include "gk/footprint.cuh"
+#include "gk/scan.cuh"
 
 namespace gk {
 
@@ -62,6 +63,10 @@ struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
       visit<Grid>(probe.origin, probe.origin, none, probe, false);
     }
   }
+
+  // See `gk::Gated`.
+  static GK_FN bool passes(const Point&) { return true; }
+  static GK_FN bool any_passes(const Point&) { return true; }
 
   template <int SITE, class I>
   GK_FN void note(const I& index) {

@@ -14,6 +14,8 @@ GK_FN void sync_group(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group 
 
 GK_FN u32 shuffle_xor(u32 value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
 
+GK_FN bool any(bool condition) { return __any_sync(~0u, condition); }
+
 // Tells the compiler that all of a warp has this value.
 GK_FN u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 
@@ -31,6 +33,9 @@ GK_FN T* global(char* address) {
   __builtin_assume(__isGlobal(address));
   return (T*)address;
 }
+
+// Asks for a line of memory to be brought to the L2 cache.
+GK_FN void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // A store to global memory that stays one instruction, outside any branch.
 GK_FN void store_if(bool wanted, void* to, const u16 (&from)[1]) {
@@ -234,6 +239,19 @@ GK_FN void mma(f32* total, const u32 (&a)[4], u32 b0, u32 b1) {
   if constexpr (same<T, f16>) GK_MMA("m16n8k16", "f16");
   if constexpr (same<T, bf16>) GK_MMA("m16n8k16", "bf16");
   if constexpr (same<T, f32>) GK_MMA("m16n8k8", "tf32");
+#undef GK_MMA
+}
+
+// The same for 8-bit integers. The totals wrap.
+template <class T>
+GK_FN void mma(i32* total, const u32 (&a)[4], u32 b0, u32 b1) {
+#define GK_MMA(type)                                                         \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type "." type                 \
+      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(total[0]), "+r"(total[1]), "+r"(total[2]), "+r"(total[3])       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (same<T, i8>) GK_MMA("s8");
+  if constexpr (same<T, u8>) GK_MMA("u8");
 #undef GK_MMA
 }
 

@@ -120,6 +120,7 @@ GK_FN void wgmma_wait() {
 
 // Keeps the compiler from moving a use of this accumulator across the fences above.
 GK_FN void pin(f32& total) { asm volatile("" : "+f"(total)::"memory"); }
+GK_FN void pin(i32& total) { asm volatile("" : "+r"(total)::"memory"); }
 
 // The same for a register of an operand.
 GK_FN void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
@@ -143,16 +144,19 @@ GK_FN void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
 #define GK_TOTALS_240(F) GK_TOTALS_224(F) F(112, 113, 114, 115, 116, 117, 118, 119)
 #define GK_TOTALS_256(F) GK_TOTALS_240(F) F(120, 121, 122, 123, 124, 125, 126, 127)
 #define GK_NAMES(a, b, c, d, e, f, g, h) ", %" #a ", %" #b ", %" #c ", %" #d ", %" #e ", %" #f ", %" #g ", %" #h
-#define GK_EIGHT(a, b, c, d, e, f, g, h) "+f"(total[a]), "+f"(total[b]), "+f"(total[c]), "+f"(total[d]), \
-  "+f"(total[e]), "+f"(total[f]), "+f"(total[g]), "+f"(total[h])
-#define GK_BOUND(...) , GK_EIGHT(__VA_ARGS__)
-#define GK_WGMMA(columns, shape, operands, ...)                                                                 \
+#define GK_EIGHT(as, a, b, c, d, e, f, g, h) as(total[a]), as(total[b]), as(total[c]), as(total[d]), \
+  as(total[e]), as(total[f]), as(total[g]), as(total[h])
+#define GK_FLOAT "+f"
+#define GK_INTEGER "+r"
+#define GK_MORE_FLOAT(...) , GK_EIGHT(GK_FLOAT, __VA_ARGS__)
+#define GK_MORE_INTEGER(...) , GK_EIGHT(GK_INTEGER, __VA_ARGS__)
+#define GK_WGMMA(columns, kind, shape, operands, ...)                                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns shape " {%0, %1, %2, %3, %4, %5, %6, %7"            \
                GK_TOTALS_##columns(GK_NAMES) "}, " operands ";"                                                 \
-               : GK_EIGHT(0, 1, 2, 3, 4, 5, 6, 7) GK_TOTALS_##columns(GK_BOUND) : __VA_ARGS__)
+               : GK_EIGHT(GK_##kind, 0, 1, 2, 3, 4, 5, 6, 7) GK_TOTALS_##columns(GK_MORE_##kind) : __VA_ARGS__)
 #define GK_WGMMA_HALVES(columns, ...)                                                                           \
-  if constexpr (same<T, f16>) GK_WGMMA(columns, "k16.f32.f16.f16", __VA_ARGS__);                                \
-  if constexpr (same<T, bf16>) GK_WGMMA(columns, "k16.f32.bf16.bf16", __VA_ARGS__)
+  if constexpr (same<T, f16>) GK_WGMMA(columns, FLOAT, "k16.f32.f16.f16", __VA_ARGS__);                         \
+  if constexpr (same<T, bf16>) GK_WGMMA(columns, FLOAT, "k16.f32.bf16.bf16", __VA_ARGS__)
 
 // total (64 rows) += a * b, for 32 bytes of depth, across a warpgroup; or `=` unless ADDS. `b` is a matrix descriptor, and
 // `a` is one too or else a thread's four words. The arguments after `columns` are the operand numbers that follow the totals'.
@@ -162,7 +166,13 @@ GK_FN void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
     GK_WGMMA_HALVES(columns, "%" #p ", %" #q ", %" #r ", 1, 1, %" #s ", %" #t,                                  \
                     "l"(a), "l"(b), "n"(int(ADDS)), "n"(int(TRANSPOSE_A)), "n"(int(TRANSPOSE_B)));              \
     if constexpr (same<T, f32>)                                                                                 \
-      GK_WGMMA(columns, "k8.f32.tf32.tf32", "%" #p ", %" #q ", %" #r ", 1, 1", "l"(a), "l"(b), "n"(int(ADDS))); \
+      GK_WGMMA(columns, FLOAT, "k8.f32.tf32.tf32", "%" #p ", %" #q ", %" #r ", 1, 1",                           \
+               "l"(a), "l"(b), "n"(int(ADDS)));                                                                 \
+  }                                                                                                             \
+  template <class T, bool, bool>                                                                                \
+  GK_FN void wgmma(i32 (&total)[columns / 2], u64 a, u64 b) {                                                   \
+    if constexpr (same<T, i8>) GK_WGMMA(columns, INTEGER, "k32.s32.s8.s8", "%" #p ", %" #q ", 1", "l"(a), "l"(b)); \
+    if constexpr (same<T, u8>) GK_WGMMA(columns, INTEGER, "k32.s32.u8.u8", "%" #p ", %" #q ", 1", "l"(a), "l"(b)); \
   }                                                                                                             \
   template <class T, bool TRANSPOSE_B>                                                                          \
   GK_FN void wgmma(f32 (&total)[columns / 2], const u32 (&a)[4], u64 b) {                                       \

@@ -23,10 +23,19 @@ GK_FN Acc<T> widen(T value) {
     return value;
 }
 
+// Converts an integer of one or two bytes, several times as fast as the card's own instruction. Its bits are those of a
+// subnormal number, or added to 1.5 * 2^23 they are its last digits.
+template <class From>
+GK_FN f32 small_to_f32(From value) {
+  if constexpr (same<From, u8>) return bit_cast<f32>(u32(value)) * 0x1p126f * 0x1p23f;
+  return bit_cast<f32>(0x4B400000 + u32(value)) - 0x1.8p23f;
+}
+
 // An f32 that rounds to a 16-bit float as `value` itself would: an inexact one is made odd, so it is never a tie.
 template <class From>
 GK_FN f32 before_rounding(From value) {
-  if constexpr (same<From, f32> || sizeof(From) <= 2) return f32(value);
+  if constexpr (same<From, f32>) return value;
+  if constexpr (sizeof(From) <= 2) return small_to_f32(value);
   const f32 cut = ptx::round_towards_zero(f64(value));
   return bit_cast<f32>(bit_cast<u32>(cut) | (f64(cut) != f64(value)));
 }
@@ -48,6 +57,7 @@ GK_FN To convert(From value) {
 
 template <class To, class From>
 GK_FN Acc<To> as(From value) {
+  if constexpr (same<Acc<To>, f32> && !same<From, bool> && sizeof(From) <= sizeof(To) / 2) return small_to_f32(value);
   // The card rounds a pair several times as fast as a single value.
   if constexpr (same<To, bf16>)
     return bit_cast<f32>(ptx::round_pair<bf16>(0, before_rounding(value)));
@@ -167,13 +177,15 @@ GK_FN T shr(A a, B count) {
 
 // Philox4x32-10. Four neighbouring places share a block, which a thread that has them all computes once.
 GK_FN i64 random_bits(i64 seed, i64 place) {
-  const u64 block = u64(place) >> 2;
+  // The compiler sees that neighbours have one first place if it is a difference, but not if it is `place & ~3`.
+  const i64 first = place & 2 ? (place & 1 ? place - 3 : place - 2) : (place & 1 ? place - 1 : place);
+  const u64 block = u64(first) >> 2;
   u32 a = u32(block), b = u32(block >> 32), c = 0, d = 0, low = u32(seed), high = u32(u64(seed) >> 32);
 #pragma unroll
   for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
-    const u64 first = u64(a) * 0xD2511F53, second = u64(c) * 0xCD9E8D57;
-    a = u32(second >> 32) ^ b ^ low, b = u32(second);
-    c = u32(first >> 32) ^ d ^ high, d = u32(first);
+    const u32 first = a, second = c;
+    a = ptx::multiply_high(second, 0xCD9E8D57) ^ b ^ low, b = second * 0xCD9E8D57;
+    c = ptx::multiply_high(first, 0xD2511F53) ^ d ^ high, d = first * 0xD2511F53;
   }
   return place & 2 ? (place & 1 ? d : c) : (place & 1 ? b : a);
 }

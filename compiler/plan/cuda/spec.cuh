@@ -37,6 +37,9 @@ struct AsWritten {
   static constexpr bool loads = true;  // Otherwise that load gives zero.
   template <int SCOPE>
   static constexpr bool takes = false;
+  template <int SCOPE>
+  static constexpr bool scans = false;
+  using Rounds = void;  // The type that the schedule itself rounds a dot's factor to.
   // Whether the threads of a warp, which all run this point, take turns along a coordinate of a reduction.
   template <int SLOT>
   static constexpr bool deals = false;
@@ -254,6 +257,13 @@ GK_FN void store(At& at, V result, Tensor<VIEW>, const Items&... items) {
   } else {
     if (at.stores) Packet<T, 1>::of(&value).store(at.point.template buffer<T>(VIEW) + Layout::offset(at.point, index));
   }
+}
+
+// A factor of a dot that ends in `as T`.
+template <class T, class At, class From>
+GK_FN Acc<T> factor(At&, From value) {
+  if constexpr (is_half<T> && same<T, typename At::Hook::Rounds>) return before_rounding(value);
+  return as<T>(value);
 }
 
 template <class At>

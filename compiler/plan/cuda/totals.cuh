@@ -227,6 +227,12 @@ GK_FN V warp_total(V total) {
   return broadcast(total);
 }
 
+// Where a thread leaves a value for the others of its block.
+template <class Plan, class V>
+GK_FN V& shared_cell(int lane, u32 thread) {
+  return ptx::shared<V>(ptx::shared_base() + (lane * Plan::THREADS + thread) * sizeof(V));
+}
+
 // Where the blocks that share a reduction leave their parts in scratch memory: at `Place`, and `Stride` apart.
 template <class Place, class Stride>
 struct Parts {

@@ -7,7 +7,7 @@ use super::linear::{Linear, Slot};
 use super::problem::{NARROW, Problem, Site};
 use super::strided::{Dim, Strided};
 use super::tiling::Run;
-use super::{alignment, power_of_two, product, round_up};
+use super::{alignment, cdiv, power_of_two, product, round_up};
 use crate::grid::Condition;
 
 /// More elements than this would not stay in registers.
@@ -32,6 +32,8 @@ pub struct Footprint {
     memory: Strided,
     /// The first is the line, which is cut into packets.
     spans: Vec<Span>,
+    /// Each slot that is a quotient, as a `gk::Quotient`.
+    quotients: Vec<Code>,
     position: Linear,
     pub width: i64,
     /// The part of a line that is used.
@@ -54,6 +56,9 @@ struct Span {
 impl Tile<'_> {
     /// How many values a coordinate takes within the tile.
     fn length(&self, problem: &Problem<'_>, slot: Slot) -> i64 {
+        if let Some((of, divisor)) = problem.slots[slot].quotient {
+            return cdiv(self.length(problem, of), divisor);
+        }
         let run = self.runs.iter().find(|run| run.first() == slot);
         run.map_or(if self.loops.contains(&slot) { problem.extent(slot) } else { 1 }, |run| run.tile)
     }
@@ -67,18 +72,35 @@ impl Tile<'_> {
             (1, (low, high))
         }
     }
+
+    /// A slot as a `gk::Quotient`, if it is one and every tile holds whole values of it, or lies within one.
+    fn quotient(&self, problem: &Problem<'_>, slot: Slot) -> Option<Code> {
+        let (of, divisor) = problem.slots[slot].quotient?;
+        let ((apart, _), length) = (self.start(problem, of), self.length(problem, of));
+        let is_cut = self.runs.iter().any(|run| run.has(of) && crosses(run));
+        let size = if length > divisor { Code::known(divisor) } else { Code::size(format!("divisor {slot}"), divisor) };
+        (!is_cut && (apart % divisor == 0 || divisor % length == 0)).then(|| cpp!("Quotient", slot, of, size))
+    }
+}
+
+/// Whether a run's tiles cross from one coordinate to the next.
+fn crosses(run: &Run) -> bool {
+    run.axes.len() > 1 && run.axes[0].extent % run.tile != 0
 }
 
 impl Footprint {
     /// The footprint of site `id` in `memory`, if one is possible.
-    pub fn new(problem: &Problem<'_>, id: usize, site: &Site, memory: &Strided, tile: &Tile<'_>) -> Option<Self> {
+    pub fn new(problem: &Problem<'_>, id: usize, memory: &Strided, tile: &Tile<'_>) -> Option<Self> {
+        let site = &problem.sites[id];
         if id >= MOST_SITES || site.is_store && !problem.stores_alone(site) {
             return None;
         }
-        // A run whose tiles cross from one coordinate to the next needs memory that does the same.
-        let crossing = |run: &&&Run| run.axes.len() > 1 && run.axes[0].extent % run.tile != 0;
+        let slots = memory.dims.iter().flat_map(|dim| &dim.index.terms).map(|term| term.0);
+        let quotients = slots.filter(|&slot| problem.slots[slot].quotient.is_some());
+        let quotients = quotients.map(|slot| tile.quotient(problem, slot)).collect::<Option<_>>()?;
+        // A run whose tiles cross needs memory that does the same.
         let uses = |run: &&&Run| memory.dims.iter().any(|dim| run.axes.iter().any(|axis| dim.index.has(axis.slot)));
-        let flat = tile.runs.iter().filter(crossing).find(uses);
+        let flat = tile.runs.iter().filter(|run| crosses(run)).find(uses);
         let memory = match flat {
             Some(run) => flattened(problem, memory, run)?,
             None => memory.clone(),
@@ -99,6 +121,7 @@ impl Footprint {
             used: (0, spans.first().map_or(0, |span| span.count - 1)),
             memory,
             spans,
+            quotients,
             position: Linear::default(),
             width: 1,
             whole: true,
@@ -191,8 +214,31 @@ impl Footprint {
         self.elements() / self.width
     }
 
+    pub fn bytes(&self) -> i64 {
+        self.elements() * self.memory.element_bytes()
+    }
+
     /// As a `gk::Loaded` or `gk::Stored`.
     pub fn code(&self) -> Code {
+        match self.is_store {
+            true => cpp!("Stored", self.shape_code(), self.whole),
+            false => self.load_code("Loaded", &[self.used.0, self.used.1]),
+        }
+    }
+
+    /// As a `gk::Packed`.
+    pub fn packed_code(&self) -> Code {
+        self.load_code("Packed", &[])
+    }
+
+    fn load_code(&self, name: &str, arguments: &[i64]) -> Code {
+        let fill = [self.fill.is_some().into(), format!("{:#x}", self.fill.unwrap_or(0)).into()];
+        let load = cpp!(name, self.shape_code(); arguments.iter().map(|&number| number.into()).chain(fill));
+        if self.quotients.is_empty() { load } else { cpp!("Divided", load; self.quotients.clone()) }
+    }
+
+    /// As a `gk::Footprint`.
+    fn shape_code(&self) -> Code {
         let memory = &self.memory;
         let span = |span: &Span| {
             let (dim, name) = (&memory.dims[span.dimension], format!("{} dimension {}", memory.name, span.dimension));
@@ -203,17 +249,10 @@ impl Footprint {
         };
         let scalar = self.spans.is_empty().then(|| "Span<Known<0>, Known<1>, Known<0>, 1, 1, false>".into());
         let offset = Code::size(format!("{} offset", memory.name), memory.offset);
-        let footprint = cpp!(
+        cpp!(
             "Footprint", self.site, memory.dtype, memory.buffer, offset, self.position.known(), self.width;
             self.spans.iter().map(span).chain(scalar)
-        );
-        match self.is_store {
-            true => cpp!("Stored", footprint, self.whole),
-            false => {
-                let fill = format!("{:#x}", self.fill.unwrap_or(0));
-                cpp!("Loaded", footprint, self.used.0, self.used.1, self.fill.is_some(), fill)
-            }
-        }
+        )
     }
 }
 

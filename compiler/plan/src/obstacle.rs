@@ -39,6 +39,10 @@ pub enum Obstacle {
     ChainTooLarge,
     #[error("the `dot` is of integers")]
     Integers,
+    #[error("the factors are integers, but not both `i8` or both `u8`")]
+    WideIntegers,
+    #[error("the total might not fit 32 bits; end the `dot` with `as i32` to let it wrap")]
+    WideTotal,
     #[error("the sum is empty")]
     EmptySum,
     #[error("the operands are f64")]
@@ -63,6 +67,8 @@ pub enum Obstacle {
     RowsNot16Bits,
     #[error("the rows are not contiguous in memory")]
     RowsNotContiguous,
+    #[error("its elements are single bytes")]
+    TransposedBytes,
     #[error("the rows do not form a window")]
     RowsNotAWindow,
     #[error("two edges of a tile move along one dimension")]

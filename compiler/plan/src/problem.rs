@@ -49,6 +49,8 @@ pub struct SlotInfo {
     given: Option<Slot>,
     /// The coordinates that its extent, or as a shift its value, depends on.
     pub depends_on: Vec<Slot>,
+    /// The coordinate and the divisor, if it is their quotient.
+    pub quotient: Option<(Slot, i64)>,
 }
 
 #[derive(Clone)]
@@ -74,6 +76,15 @@ pub struct Site {
     pub fill: Option<u64>,
     /// Its access map, if that is affine.
     pub strided: Option<Strided>,
+    /// That of a load which is affine only in quotients of coordinates. Nothing but a footprint can use it.
+    divided: Option<Strided>,
+}
+
+impl Site {
+    /// The elements that a footprint can hold.
+    pub fn memory(&self) -> Option<&Strided> {
+        self.strided.as_ref().or(self.divided.as_ref())
+    }
 }
 
 /// A slot for the part of a subscript that is not affine.
@@ -106,6 +117,7 @@ impl<'a> Problem<'a> {
             scopes: Vec::new(),
             fill: None,
             strided: None,
+            divided: None,
         };
         let mut problem = Self {
             bound,
@@ -135,7 +147,7 @@ impl<'a> Problem<'a> {
 
     fn add_slot(&mut self, name: String, range: (i64, i64), depends_on: &[VarId]) -> Slot {
         let depends_on = self.slots_of(depends_on);
-        self.slots.push(SlotInfo { name, range, fixed: false, given: None, depends_on });
+        self.slots.push(SlotInfo { name, range, fixed: false, given: None, depends_on, quotient: None });
         self.slots.len() - 1
     }
 
@@ -207,7 +219,7 @@ impl<'a> Problem<'a> {
         let lazy = match &expr.kind {
             ExprKind::Load(id, fallback) => {
                 self.add_site(*id, place);
-                let dtype = self.sites[id.0].strided.as_ref().map(|strided| strided.dtype);
+                let dtype = self.sites[id.0].memory().map(|memory| memory.dtype);
                 self.sites[id.0].fill = fallback.as_ref().zip(dtype).and_then(|(value, dtype)| bits_of(value, dtype));
                 false
             }
@@ -223,7 +235,21 @@ impl<'a> Problem<'a> {
         let bound = self.bound;
         bound.grid.accesses[id.0].subscripts.iter().for_each(|subscript| self.add_expr(subscript, place));
         self.sites[id.0].scopes = place.scopes.clone();
-        self.sites[id.0].strided = self.strided(id, place.hidden);
+        let memory = self.strided(id, place.hidden);
+        let is_affine = self.analysis.accesses[id.0].indices.iter().all(|index| index.affine.is_some());
+        let site = &mut self.sites[id.0];
+        *if is_affine { &mut site.strided } else { &mut site.divided } = memory;
+    }
+
+    /// The slot for a subscript, if that is a coordinate divided by a positive number.
+    fn add_quotient(&mut self, subscript: &Expr) -> Option<Slot> {
+        let ExprKind::Binary(Binary::Div, dividend, divisor) = &self.resolve(subscript).kind else { return None };
+        let ExprKind::Var(var) = self.resolve(dividend).kind else { return None };
+        let divisor = self.bound.evaluate(self.resolve(divisor), &[], self.target.sm)?;
+        let of = *self.coordinates.get(&var).filter(|_| (1..NARROW).contains(&divisor))?;
+        let slot = self.add_slot(String::new(), (0, self.slots[of].range.1 / divisor), &[]);
+        (self.slots[slot].fixed, self.slots[slot].quotient) = (true, Some((of, divisor)));
+        Some(slot)
     }
 
     fn strided(&mut self, id: AccessId, hidden: bool) -> Option<Strided> {
@@ -231,7 +257,16 @@ impl<'a> Problem<'a> {
         let layout = &self.bound.views[access.view.0].as_ref().filter(|_| map.condition != Condition::Never)?.layout;
         let (mut dims, mut shifts) = (Vec::new(), Vec::new());
         for (dimension, index) in map.indices.iter().enumerate() {
-            let affine = index.affine.as_ref()?;
+            let Some(affine) = &index.affine else {
+                let slot = self.add_quotient(Some(&access.subscripts[dimension]).filter(|_| !map.is_store)?)?;
+                dims.push(Dim::new(
+                    layout.shape[dimension],
+                    layout.strides[dimension],
+                    Linear::of(slot),
+                    self.slots[slot].range,
+                ));
+                continue;
+            };
             let terms = affine.terms.iter().map(|&(var, coefficient)| (self.coordinates[&var], coefficient));
             let mut linear = Linear { constant: affine.constant, terms: terms.collect() };
             let (size, mut range) = (layout.shape[dimension], index.range?);
@@ -263,7 +298,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The sites of the loads that an expression follows from. `None` if it also needs a reduction or a `var`.
-    fn sources(&self, expr: &Expr) -> Option<Vec<usize>> {
+    pub fn sources(&self, expr: &Expr) -> Option<Vec<usize>> {
         let (mut sites, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![expr]);
         while let Some(expr) = pending.pop() {
             pending.extend(expr.children());
@@ -396,6 +431,12 @@ impl<'a> Problem<'a> {
         self.slots.iter().any(|info| info.depends_on.contains(&slot))
     }
 
+    /// Whether it steers, and not by way of loads. Its neighbouring values then tend to reach neighbouring memory.
+    pub fn is_phase(&self, slot: Slot) -> bool {
+        let mut loaded = self.shifts.iter().filter(|shift| !shift.sources.is_empty());
+        self.steers(slot) && loaded.all(|shift| !self.slots[shift.slot].depends_on.contains(&slot))
+    }
+
     /// The sites that can run, with their numbers.
     pub fn live_sites(&self) -> impl Iterator<Item = (usize, &Site)> {
         self.sites.iter().enumerate().filter(|(_, site)| site.condition != Condition::Never)
@@ -423,7 +464,7 @@ impl<'a> Problem<'a> {
         let whole = |view: &crate::grid::BoundView| {
             product(view.layout.shape.iter().copied()) as f64 * view.layout.dtype.size() as f64
         };
-        site.strided.as_ref().map_or(self.bound.views[site.view.0].as_ref().map_or(0.0, whole), |s| s.bytes(self))
+        site.memory().map_or(self.bound.views[site.view.0].as_ref().map_or(0.0, whole), |s| s.bytes(self))
     }
 
     /// The most scratch memory that copies of operands may take: twice the size of the grid's tensors.

@@ -1,4 +1,4 @@
-//! A grid's sweep, as the schedules see it. See `totals.cuh`.
+//! A grid's sweep or regrouped scan, as the schedules see it. See `totals.cuh` and `scan.cuh`.
 
 use gk_ir::{Combine, Stmt, Sweep};
 
@@ -13,11 +13,21 @@ impl<'a> Problem<'a> {
         self.bound.grid.sweep.as_ref()
     }
 
-    /// The values in a `gk::Totals`, and its bytes.
+    /// Whether a scope is a scan whose turns a team can share.
+    pub fn is_scan(&self, scope: usize) -> bool {
+        self.scopes[scope].stmt.is_some_and(|stmt| self.bound.grid.regrouped_at(stmt).is_some())
+    }
+
+    /// The values in a `gk::Totals` or a `gk::Carried`, and its bytes.
     pub fn totals_size(&self) -> (i64, i64) {
-        let Some(Sweep { totals, .. }) = self.totals() else { return (0, 0) };
-        let count = totals.len() as i64 + i64::from(totals[0].how == Combine::Peak);
-        (count, count * self.bound.dtype(&self.bound.op.vars[totals[0].var.0].ty).size() as i64)
+        let (count, first) = match (self.totals(), &self.bound.grid.regrouped) {
+            (Some(Sweep { totals, .. }), _) => {
+                (totals.len() + usize::from(totals[0].how == Combine::Peak), totals[0].var)
+            }
+            (_, Some(scan)) => (scan.carried.len(), scan.carried[0].0),
+            _ => return (0, 0),
+        };
+        (count as i64, (count * self.bound.dtype(&self.bound.op.vars[first.0].ty).size()) as i64)
     }
 
     /// The statements of the sweep's body that a card runs.

@@ -1,6 +1,6 @@
 //! Rough counts of the instructions that parts of a body take.
 
-use gk_ir::{Binary, Expr, ExprKind, Stmt, Type, Unary};
+use gk_ir::{Binary, Elem, Expr, ExprKind, Stmt, Type, Unary};
 
 use crate::problem::Problem;
 
@@ -10,6 +10,8 @@ const TURN: f64 = 8.0;
 /// Roughly the instructions of an expression. Index arithmetic mostly folds into constants.
 pub fn of(expr: &Expr) -> f64 {
     let own = match &expr.kind {
+        // This stands for the arithmetic that follows too, which cannot fold.
+        ExprKind::Cast(a) if expr.ty == Type::Index && is_integer(&a.ty) => 2.5,
         // It has to saturate.
         ExprKind::Cast(a) if expr.ty == Type::Index && a.ty != Type::Index => 8.0,
         _ if expr.ty == Type::Index => 0.0,
@@ -23,6 +25,10 @@ pub fn of(expr: &Expr) -> f64 {
         _ => 0.0,
     };
     own + expr.children().into_iter().map(of).sum::<f64>()
+}
+
+fn is_integer(ty: &Type) -> bool {
+    matches!(ty, Type::Value(Elem::Fixed(dtype)) if dtype.is_integer())
 }
 
 /// The instructions of one point of a scope, in the loops and reductions inside it that `counts`.

@@ -22,6 +22,33 @@ impl Emitter<'_> {
         self.render(expr).0
     }
 
+    /// An expression whose type a template deduces. Literals alone would give it 32 bits.
+    pub(super) fn term(&self, expr: &Expr) -> String {
+        if expr.ty == Type::Index && is_plain_int(expr) {
+            format!("Index({})", self.expr(expr))
+        } else {
+            self.expr(expr)
+        }
+    }
+
+    /// A factor of a `dot`. A loader may take over the rounding that it ends in.
+    pub(super) fn factor(&self, expr: &Expr) -> String {
+        match (&expr.kind, &expr.ty) {
+            (ExprKind::Cast(a), Type::Value(elem)) => {
+                format!("gk::factor<{}>(at, {})", self.elem(elem), self.cast_from(a, elem))
+            }
+            _ => self.term(expr),
+        }
+    }
+
+    /// The operand of a cast. An integer that becomes a float has the narrowest type that is known to hold it.
+    fn cast_from(&self, expr: &Expr, to: &Elem) -> String {
+        match self.bounds.narrow_type(expr).filter(|_| self.op.holds_floats(to)) {
+            Some(dtype) => format!("gk::{dtype}({})", self.expr(expr)),
+            None => self.expr(expr),
+        }
+    }
+
     /// A tensor and its subscripts, as arguments.
     pub(super) fn place(&self, id: AccessId) -> String {
         let access = &self.grid.accesses[id.0];
@@ -86,7 +113,7 @@ impl Emitter<'_> {
                 return (format!("{condition} ? {then} : {}", self.expr(otherwise)), Binds::Choice);
             }
             ExprKind::Cast(a) => match &expr.ty {
-                Type::Value(elem) => format!("gk::as<{}>({})", self.elem(elem), self.expr(a)),
+                Type::Value(elem) => format!("gk::as<{}>({})", self.elem(elem), self.cast_from(a, elem)),
                 _ => format!("gk::as<Index>({})", self.expr(a)),
             },
             ExprKind::Present(tensor) => {
@@ -110,6 +137,14 @@ impl Emitter<'_> {
             Binary::Sub if native => ("-", Binds::Sum, Binds::Product),
             Binary::Mul if native => ("*", Binds::Product, Binds::Prefix),
             Binary::Div if a.ty == Type::FLOAT => ("/", Binds::Product, Binds::Prefix),
+            // Written so, a remainder folds away wherever the compiler knows the dividend's low bits.
+            Binary::Div | Binary::Rem
+                if let (Type::Index, ExprKind::Int(by @ 2..0x4000_0000)) = (&a.ty, &b.kind)
+                    && by.count_ones() == 1 =>
+            {
+                let (name, right) = if op == Binary::Div { ("shr", by.ilog2().into()) } else { ("bit_and", by - 1) };
+                return (format!("gk::{name}<Index, Index>({}, {right})", self.expr(a)), Binds::Atom);
+            }
             Binary::Eq => ("==", Binds::Comparison, Binds::Sum),
             Binary::Ne => ("!=", Binds::Comparison, Binds::Sum),
             Binary::Lt => ("<", Binds::Comparison, Binds::Sum),

@@ -2,18 +2,20 @@
 //!
 //! The functions that it calls are those of the device library's `spec.cuh`, which every schedule is generic over.
 
+mod bounds;
 mod expr;
 mod names;
 mod sweep;
 
 use gk_ir::{Coord, Grid, GridId, Location, Op, Reduction, Stmt, Term, Type, VarId};
 
+use bounds::Bounds;
 use names::Names;
 
 /// The CUDA source of one of an op's grids.
 pub fn emit(op: &Op, grid: GridId) -> String {
-    let mut emitter =
-        Emitter { op, grid: &op.grids[grid.0], names: Names::default(), text: String::new(), depth: 0, scopes: 0 };
+    let (names, bounds, text) = Default::default();
+    let mut emitter = Emitter { op, grid: &op.grids[grid.0], names, bounds, text, depth: 0, scopes: 0 };
     emitter.grid();
     emitter.text
 }
@@ -22,6 +24,7 @@ struct Emitter<'a> {
     op: &'a Op,
     grid: &'a Grid,
     names: Names,
+    bounds: Bounds,
     text: String,
     depth: usize,
     /// How many loops, reductions and nested grids have been written.
@@ -41,6 +44,9 @@ impl Emitter<'_> {
         }
         if let Some(sweep) = &grid.sweep {
             self.declare_totals(sweep);
+        }
+        if let Some(scan) = &grid.regrouped {
+            self.declare_carried(scan);
         }
         // The library initialises the members in order: integers and conditions, then floats.
         let (floats, integers): (Vec<_>, Vec<_>) = grid.captures.iter().partition(|v| op.vars[v.0].ty == Type::FLOAT);
@@ -84,10 +90,10 @@ impl Emitter<'_> {
 
     fn return_term(&mut self, term: &Term) {
         match term {
-            Term::Sum(term) | Term::Max(term) | Term::Min(term) => self.line(&format!("return {};", self.expr(term))),
+            Term::Sum(term) | Term::Max(term) | Term::Min(term) => self.line(&format!("return {};", self.term(term))),
             Term::Dot(left, right) => {
-                self.line(&format!("return gk::factors({},", self.expr(left)));
-                self.line(&format!("                   {});", self.expr(right)));
+                self.line(&format!("return gk::factors({},", self.factor(left)));
+                self.line(&format!("                   {});", self.factor(right)));
             }
         }
     }
@@ -95,7 +101,11 @@ impl Emitter<'_> {
     fn statement(&mut self, stmt: &Stmt) {
         match stmt {
             Stmt::Let(_, var, value) => {
-                let (value, declared) = (self.expr(value), &self.op.vars[var.0]);
+                let declared = &self.op.vars[var.0];
+                if !declared.mutable {
+                    self.bounds.declare(*var, value);
+                }
+                let value = self.expr(value);
                 // Not `const`: NVRTC tries to evaluate such an integer at each use, which takes exponential time.
                 let (ty, name) = (self.type_of(&declared.ty), self.declare(*var));
                 self.line(&format!("{ty} {name} = {value};"));
@@ -117,10 +127,13 @@ impl Emitter<'_> {
                 self.block(otherwise, |_| ());
                 self.line("}");
             }
-            Stmt::For(at, coords, body) | Stmt::Grid(at, coords, body) => match self.grid.sweep_at(stmt) {
-                Some(sweep) => self.sweep(sweep, *at, coords, body),
-                None => self.scope(&format!("gk::each<{}>", self.scopes + 1), *at, coords, body, |_| ()),
-            },
+            Stmt::For(at, coords, body) | Stmt::Grid(at, coords, body) => {
+                match (self.grid.sweep_at(stmt), self.grid.regrouped_at(stmt)) {
+                    (Some(sweep), _) => self.sweep(sweep, *at, coords, body),
+                    (_, Some(scan)) => self.scan(scan, *at, coords, body),
+                    _ => self.scope(&format!("gk::each<{}>", self.scopes + 1), *at, coords, body, |_| ()),
+                }
+            }
             Stmt::Reduce(at, var, Reduction { coords, body, term }) => {
                 let function = match term {
                     Term::Sum(_) => "sum",

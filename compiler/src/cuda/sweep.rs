@@ -1,6 +1,7 @@
 //! Emits a sweep. Its body gives one turn's terms, and the device library's `totals.cuh` adds them up.
+//! A regrouped scan is the like for `scan.cuh`.
 
-use gk_ir::{Coord, Location, Stmt, Sweep, Total};
+use gk_ir::{Coord, Location, Regrouped, Stmt, Sweep, Total};
 
 use super::Emitter;
 
@@ -19,10 +20,22 @@ impl Emitter<'_> {
         }
     }
 
+    pub(super) fn declare_carried(&mut self, Regrouped { carried, .. }: &Regrouped) {
+        let steps = carried.iter().map(|(_, step)| format!(", gk::Step::{}", format!("{step:?}").to_uppercase()));
+        let ty = self.type_of(&self.op.vars[carried[0].0.0].ty);
+        self.line(&format!("using Totals = gk::Carried<{ty}{}>;", String::from_iter(steps)));
+    }
+
+    pub(super) fn scan(&mut self, scan: &Regrouped, at: Location, coords: &[Coord], body: &[Stmt]) {
+        let variables: Vec<_> = scan.carried.iter().map(|(id, _)| format!("&{}", self.names.var(*id))).collect();
+        let call = format!("gk::Scan<{}, Totals>{{{}}}", self.scopes + 1, variables.join(", "));
+        self.scope(&call, at, coords, body, |_| ());
+    }
+
     fn return_terms(&mut self, sweep: &Sweep, coord: &Coord) {
         let term = |total: &Total| match &total.factors[..] {
-            [left, right] => format!("gk::factors({}, {})", self.expr(left), self.expr(right)),
-            factors => self.expr(&factors[0]),
+            [left, right] => format!("gk::factors({}, {})", self.term(left), self.term(right)),
+            factors => self.term(&factors[0]),
         };
         let mut text = format!("Totals::terms({})", sweep.totals.iter().map(term).collect::<Vec<_>>().join(", "));
         text.extend(sweep.rate.as_ref().map(|rate| format!(".at_rate({})", self.expr(rate))));

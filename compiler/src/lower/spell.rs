@@ -165,7 +165,7 @@ impl Graph<'_> {
             match definition {
                 Definition::Reduction(stage) => self.gather(&[stage], None)?,
                 Definition::History(repeated) => self.record(&repeated),
-                Definition::Written(drafts) => drafts.into_iter().for_each(|draft| self.launch(draft)),
+                Definition::Written(drafts) => drafts.into_iter().for_each(|draft| _ = self.launch(draft)),
             }
         }
         Ok(())

@@ -3,11 +3,15 @@
 //! 1. A grid finds the step that each chunk amounts to.
 //! 2. A shorter scan of those steps finds the value that each chunk starts from. It can be cut up in turn.
 //! 3. A grid runs each chunk from that value, with its stores.
+//!
+//! A scan that is not cut is left to a team of threads, which does those three things in one kernel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 
-use gk_ir::{Binary, Coord, Expr, ExprKind, Form, GridId, Location, Op, Recurrence, Stmt, Type, Unary, VarId};
+use gk_ir::{
+    Binary, Coord, Expr, ExprKind, Form, GridId, Location, Op, Recurrence, Regrouped, Stmt, Type, Unary, VarId,
+};
 
 use super::Recipe;
 use super::draft::{Draft, Place, Rewriter, as_var};
@@ -29,7 +33,7 @@ pub fn add_forms(op: &mut Op, of: GridId) -> Option<()> {
     let (_, _, body) = find_scan(&grid.body, &grid.scans).filter(|_| grid.rewritten().is_empty())?;
     let kind = |id| Some((id, Recurrence::of(id, body, &grid.accesses, op)?));
     let kinds = Stmt::assigned_outside(body).into_iter().map(kind).collect::<Option<Kinds>>()?;
-    for levels in 1..=if kinds.is_empty() { 1 } else { MOST_LEVELS } {
+    for levels in usize::from(!have_one_type(op, &kinds))..=if kinds.is_empty() { 1 } else { MOST_LEVELS } {
         let mut rewriter = Rewriter::new(op, grid.captures.iter().copied().collect(), Recipe::default());
         let draft = rewriter.open(&grid);
         if !rewriter.can_spill(3 * levels * kinds.len(), &draft.coords()) {
@@ -37,9 +41,14 @@ pub fn add_forms(op: &mut Op, of: GridId) -> Option<()> {
         }
         rewriter.chunked(&draft, &kinds, levels)?;
         let (steps, _) = rewriter.finish();
-        op.forms.push(Form { of, name: format!("chunks{levels}"), steps });
+        op.forms.push(Form { of, name: if levels == 0 { "team".into() } else { format!("chunks{levels}") }, steps });
     }
     Some(())
+}
+
+fn have_one_type(op: &Op, kinds: &Kinds) -> bool {
+    let mut types = kinds.keys().map(|id| &op.vars[id.0].ty);
+    types.next().is_some_and(|first| types.all(|ty| ty == first))
 }
 
 /// The position, the coordinate and the body of the first scan.
@@ -58,6 +67,9 @@ impl Rewriter<'_> {
         let turns = turn.extent.clone().filter(|extent| self.is_uniform(extent))?;
         if before.iter().any(stores) || !self.has_own_elements(turn.var, body, after) {
             return None;
+        }
+        if levels == 0 {
+            return self.for_a_team(draft.clone(), position, kinds);
         }
 
         // Even a scan with no turns has one chunk, for what comes after it.
@@ -109,7 +121,7 @@ impl Rewriter<'_> {
             self.split(Draft::new(draft.at, coords.clone(), [before, &starts, &[one_chunk(steps)], &totals].concat()));
             let body = [before, &[Stmt::For(at, vec![chunks], joined)]].concat();
             let shorter = Draft { scans: vec![chunk], ..Draft::new(draft.at, draft.coords(), body) };
-            if levels > 1 {
+            if levels > 1 || have_one_type(self.op, kinds) {
                 self.chunked(&shorter, kinds, levels - 1)?;
             } else {
                 self.split(shorter);
@@ -118,6 +130,27 @@ impl Rewriter<'_> {
         let is_last = Expr::binary(Binary::Eq, chunk_var, Polynomial::of(&count).minus(&1.into()).expr());
         let rest = [one_chunk(body.into()), Stmt::If(at, is_last, after.into(), Vec::new())];
         self.split(Draft::new(draft.at, coords, [before, &resumed, &rest].concat()));
+        Some(())
+    }
+
+    /// Launches the draft with the slopes and the note that a team needs to share the scan at this position.
+    fn for_a_team(&mut self, mut draft: Draft, position: usize, kinds: &Kinds) -> Option<()> {
+        let Stmt::For(at, coords, mut body) = draft.body.remove(position) else { return None };
+        let (mut carried, mut starts) = (Vec::new(), Vec::new());
+        for (&id, &kind) in kinds {
+            carried.push((id, kind));
+            if kind == Recurrence::Affine {
+                let mut slopes = Slopes { rewriter: self, of: BTreeMap::new(), dependent: [id].into() };
+                let slope = slopes.variable(id);
+                body = slopes.block(&body);
+                carried.push((slope, Recurrence::Product));
+                starts.push(Stmt::Let(at, slope, Expr::int(1, self.op.vars[id.0].ty.clone())));
+            }
+        }
+        let body = self.needed(&body, &mut carried.iter().map(|(id, _)| *id).collect(), true);
+        let regrouped = Regrouped { turn: coords[0].var, carried };
+        draft.body.splice(position..position, starts.into_iter().chain([Stmt::For(at, coords, body)]));
+        self.launch(draft).regrouped = Some(regrouped);
         Some(())
     }
 

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use gk_ir::{Stmt, TensorId, VarId};
+use gk_ir::{Binary, Coord, Expr, Stmt, TensorId, VarId};
 
 use super::Rewrite;
 use super::draft::{Draft, Rewriter, axis};
-use super::slice::stores;
+use super::slice::{Site, stores};
 
 /// The most grids that one is cut into.
 const MOST_PIECES: usize = 16;
@@ -80,10 +80,11 @@ impl Rewriter<'_> {
             || pairs.any(|(first, second)| self.share_a_factor(draft, first, second))
     }
 
-    /// Joins the coordinates of a nested grid to the draft's own, if that grid has all the stores and a `dot`.
+    /// Joins the coordinates of a nested grid to the draft's own, if that grid has all the stores and a `dot`. An extent
+    /// that differs from point to point becomes its greatest value, and a mask.
     fn flatten(&mut self, draft: &Draft) -> Option<Draft> {
         let (last, before) = draft.body.split_last()?;
-        let (coords, inner) = match last {
+        let (coords, mut inner) = match last {
             Stmt::Grid(_, coords, body) => (coords, body.clone()),
             Stmt::If(at, condition, then, otherwise) if otherwise.is_empty() => match then.split_last()? {
                 (Stmt::Grid(_, coords, body), first) if !first.iter().any(stores) => {
@@ -93,13 +94,20 @@ impl Rewriter<'_> {
             },
             _ => return None,
         };
-        let is_rectangular = coords.iter().flat_map(|coord| &coord.extent).all(|extent| self.is_uniform(extent));
         let has_product = inner.iter().any(|stmt| stmt.contains(|stmt| self.is_product(stmt)));
-        if before.iter().any(stores) || !is_rectangular || !has_product {
+        if before.iter().any(stores) || !has_product {
             return None;
         }
+        let site = Site { at: draft.at, coords: draft.coords(), before: before.into(), carried: BTreeSet::new() };
+        let mut coords = coords.clone();
+        for Coord { var, extent } in &mut coords {
+            let Some(own) = extent.take_if(|extent| !self.is_uniform(extent)) else { continue };
+            // The extent may need what only the mask round the nested grid declares or proves.
+            *extent = Some(self.greatest(&site, &own).filter(|_| matches!(last, Stmt::Grid(..)))?);
+            inner = vec![Stmt::If(last.location(), Expr::binary(Binary::In, self.var(*var), own), inner, Vec::new())];
+        }
         self.rewrites.insert(Rewrite::Plain);
-        let axes = draft.axes.iter().cloned().chain([axis(coords.clone(), true)]).collect();
+        let axes = draft.axes.iter().cloned().chain([axis(coords, true)]).collect();
         Some(Draft { axes, body: [before, &inner].concat(), ..draft.clone() })
     }
 }

@@ -239,13 +239,14 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Adds a draft to the op as a grid, and its launch to the form.
-    pub fn launch(&mut self, Draft { at, mut axes, tunes, accumulated, scans, sweep, mut body }: Draft) {
+    pub fn launch(&mut self, Draft { at, mut axes, tunes, accumulated, scans, sweep, mut body }: Draft) -> &mut Grid {
         if axes.is_empty() {
             let var = self.op.declare("once", Type::Index, false);
             axes.push(axis(vec![Coord { var, extent: Some(1.into()) }], false));
         }
-        let (captures, views, accesses) = Default::default();
-        let mut grid = Grid { at, axes, tunes, captures, views, accumulated, scans, sweep, accesses, body: Vec::new() };
+        let (captures, views, regrouped, accesses) = Default::default();
+        let mut grid =
+            Grid { at, axes, tunes, captures, views, accumulated, scans, regrouped, sweep, accesses, body: Vec::new() };
         for stmt in &mut body {
             stmt.walk_mut(&mut |inner| {
                 inner.exprs_mut().into_iter().for_each(|expr| self.export(expr, &mut grid));
@@ -257,7 +258,7 @@ impl<'a> Rewriter<'a> {
         grid.body = body;
         grid.find_captures();
         self.steps.push(Step::Launch(GridId(self.op.grids.len())));
-        self.op.grids.push(grid);
+        self.op.grids.push_mut(grid)
     }
 
     /// Gives each load an access of its own in the grid.

@@ -199,13 +199,32 @@ impl Rewriter<'_> {
     }
 
     /// Whether each blocked or summed coordinate has a coefficient that the host knows. The rest of a subscript can be
-    /// any function of the unblocked ones.
+    /// any function of the unblocked ones, and of what is loaded at those.
     fn is_affine(&self, site: &Site, subscript: &Expr) -> bool {
-        Polynomial::of(subscript).terms().all(|(monomial, _)| {
-            let varying: Vec<_> = monomial.iter().filter(|atom| !self.is_uniform(atom)).collect();
-            matches!(varying[..], [only] if as_var(only).is_some_and(|id| site.blocked(id).is_some()))
-                || varying.iter().all(|atom| self.follows_from(atom, |id| site.blocked(id) == Some(false)))
-        })
+        let is_offset = |atom: &Expr| {
+            let (needed, used) = self.slice(&site.before, atom);
+            needed.iter().all(|stmt| matches!(stmt, Stmt::Let(..)))
+                && used.into_iter().all(|id| site.blocked(id) != Some(true) && !self.is_mutable(id))
+        };
+        // Arithmetic with a loaded offset is in a `let`, or in `i64`. Each such part is looked at once.
+        let (mut pending, mut seen) = (vec![subscript.clone()], BTreeSet::new());
+        while let Some(part) = pending.pop() {
+            for (monomial, _) in Polynomial::of(&part).terms() {
+                let varying: Vec<_> = monomial.iter().filter(|atom| !self.is_uniform(atom)).collect();
+                let inside = match varying[..] {
+                    [only] if as_var(only).is_some_and(|id| site.blocked(id).is_some()) => continue,
+                    _ if varying.iter().all(|atom| is_offset(atom)) => continue,
+                    [only] => match &only.kind {
+                        ExprKind::Var(_) if resolve(self, site, only) != only => vec![resolve(self, site, only)],
+                        ExprKind::Cast(a) if [Type::Index, Type::I64].contains(&a.ty) => only.children(),
+                        _ => return false,
+                    },
+                    _ => return false,
+                };
+                pending.extend(inside.into_iter().filter(|&part| seen.insert(part.clone())).cloned());
+            }
+        }
+        true
     }
 }
 

@@ -16,7 +16,7 @@
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
-//! | `chunks` | Cuts a scan into chunks that run side by side |
+//! | `chunks` | Lets a team share a scan, or cuts it into chunks that run side by side |
 
 mod chunks;
 mod distribute;

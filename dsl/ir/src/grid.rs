@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessId, Expr, Location, Sweep, TensorId, VarId, ViewId};
+use crate::{AccessId, Expr, Location, Regrouped, Sweep, TensorId, VarId, ViewId};
 
 /// A body that runs once for each point of some coordinates, in any order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Grid {
     pub accumulated: Vec<TensorId>,
     /// The coordinate of each [`Stmt::For`] that is a `scan`, whose steps may be regrouped.
     pub scans: Vec<VarId>,
+    /// What a pass knows of one of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regrouped: Option<Regrouped>,
     /// What a pass knows of a loop that it made from reductions.
     pub sweep: Option<Sweep>,
     /// Every load and store. Each is used at exactly one place in the body.

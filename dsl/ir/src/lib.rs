@@ -31,7 +31,7 @@ pub use grid::{Access, Axis, Coord, Grid, Reduction, Stmt, Term, Tune, View};
 pub use op::{
     Argument, Dim, Grad, GradLine, Location, Op, Param, ParamKind, Piece, Role, Step, Tensor, TypeParam, Var,
 };
-pub use recurrence::Recurrence;
+pub use recurrence::{Recurrence, Regrouped};
 pub use signature::Binder;
 pub use sweep::{Combine, Sweep, Total};
 pub use verify::Violation;

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::{Access, Binary, Expr, ExprKind, Op, Stmt, Type, Unary, VarId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Access, Binary, Expr, ExprKind, Grid, Op, Stmt, Type, Unary, VarId};
 
 /// How one turn of a loop changes a variable `h`. Two such steps together are one of the same kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Recurrence {
     /// `h + b`
     Sum,
@@ -17,6 +19,24 @@ pub enum Recurrence {
     Max,
     /// `min(h, b)`
     Min,
+}
+
+/// A scan whose turns can run in any groups. From the identity of each variable's step, some turns leave in the variables
+/// the step that they amount to. No two turns store to one element.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Regrouped {
+    /// The scan's coordinate.
+    pub turn: VarId,
+    /// The variables that it changes, which have one type. After each [`Recurrence::Affine`] one comes its slope: the
+    /// product of each turn's `a`.
+    pub carried: Vec<(VarId, Recurrence)>,
+}
+
+impl Grid {
+    /// The grid's regrouped scan, if this statement is its loop.
+    pub fn regrouped_at(&self, stmt: &Stmt) -> Option<&Regrouped> {
+        self.regrouped.as_ref().filter(|scan| stmt.coords().first().is_some_and(|coord| coord.var == scan.turn))
+    }
 }
 
 /// What a value is, in terms of `h` as it was at the top of the loop.

@@ -167,3 +167,13 @@ def test_random_numbers_depend_on_the_seed_and_the_place_alone(device):
 def test_bit_operators_are_pytorchs(dtype, device):
     a, b = torch.randint(-(1 << 62), 1 << 62, (2, 200), device=device).to(dtype)
     assert torch.equal(OPS.bitwise(a, b), torch.stack([a & b, a | b, a ^ b, ~a, a << (b & 3), a >> (b & 3)]))
+
+
+@pytest.mark.parametrize("schedule", [None, "mma", "wgmma"])
+def test_a_block_with_a_loaded_extent_and_offset_stores_only_its_own_rows(schedule, device):
+    gk.set_schedule(schedule)
+    x, w = (torch.randint(-2, 3, shape, device=device).half() for shape in [(700, 72), (5, 136, 72)])
+    offsets, expected = [3, 3, 140, 141, 500, 690], torch.zeros(700, 136, device=device)
+    for e, rows in enumerate(map(slice, offsets, offsets[1:])):
+        expected[rows] = x[rows].float() @ w[e].float().T
+    assert torch.equal(OPS.experts(x, w, torch.tensor(offsets, dtype=torch.int32, device=device)).float(), expected)

@@ -15,7 +15,7 @@ from fused.cases import all_cases
 
 pytestmark = pytest.mark.cuda
 
-CASES = {case.name: case for case in all_cases(tiny=True) if case.family.startswith("dot")}
+CASES = {case.name: case for case in all_cases(tiny=True) if case.family.startswith(("dot", "quantised", "ragged"))}
 
 QUOTIENTS = """
 op quotients(x: f16[N, K], a: f32[N, N], b: f32[N, N]) -> y: f32[N, N] {

@@ -73,8 +73,8 @@ fn every_form_of_a_random_scan_agrees_with_the_scan() {
         let mut rng = Rng::with_seed(seed);
         let (text, collides) = spec(&mut rng);
         let op = compile(&text).op;
-        let chunked = op.forms.iter().filter(|form| form.name.starts_with("chunks")).count();
-        assert_eq!(chunked, if collides { 0 } else { 3 }, "{text}");
+        let chunked = op.forms.iter().filter(|form| form.name == "team" || form.name.starts_with("chunks")).count();
+        assert_eq!(chunked, if collides { 0 } else { 4 }, "{text}");
         for length in [0, rng.usize(1..=17), rng.usize(250..=600)] {
             let inputs = [1, 2].map(|most| {
                 // Zeros are rare, so that values carry across chunks.

@@ -32,7 +32,7 @@ fn emit_prints_forms_that_compile() {
 
 #[test]
 fn explain_names_the_form_and_why_not_another() {
-    let split = explain("rounded", LARGE);
+    let split = explain("rounded", "x=f16:2048x2048 w=8192x2048");
     assert_has(&split, "form: `split`");
     assert_has(&split, "the grid as written: its best estimate is");
     assert!(!split.contains("warning"), "{split}");

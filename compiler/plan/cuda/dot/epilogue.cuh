@@ -7,7 +7,7 @@ namespace gk {
 // LANES neighbouring columns of one row: a tile in the sense of the point schedule, with the dot already done.
 template <class Grid, class Plan, int LANES, class Footprints>
 struct Cell {
-  using V = Acc<typename Plan::T>;
+  using V = Total<typename Plan::T>;
   Footprints cache;
 
   // `p` is its first point, which is in range even if it is not `real`.

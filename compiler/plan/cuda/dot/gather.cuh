@@ -64,11 +64,12 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
   }
 };
 
-// Notes the value of the FIRST or the second factor of the dot SCOPE.
+// Notes the value of the FIRST or the second factor of the dot SCOPE, which may have yet to be rounded to T.
 template <class T, int SCOPE, bool FIRST>
 struct FactorHook : AsWritten {
   template <int S>
   static constexpr bool takes = S == SCOPE;
+  using Rounds = T;
   Acc<T> value;
 
   template <int, class V, class At, class Body>

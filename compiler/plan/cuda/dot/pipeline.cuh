@@ -1,7 +1,8 @@
 // The mma and fma schedules. A block computes one tile; all its threads load, some steps ahead, and all multiply.
 #pragma once
+#include "gk/dot/converted.cuh"
 #include "gk/dot/fold.cuh"
-#include "gk/dot/gather.cuh"
+#include "gk/dot/gate.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
@@ -107,6 +108,7 @@ GK_FN void run_pipeline(const Args& args) {
 
   if constexpr (Plan::Probe::LOADS) ptx::follow_previous_kernel();
   Tile<Grid, Plan> tile(args, ptx::block());
+  if (!tile.is_wanted) return;
   Left left;
   Right right;
   left.start(tile.point, thread);

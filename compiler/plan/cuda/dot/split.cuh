@@ -7,7 +7,7 @@ namespace gk {
 // Leaves one split's totals in scratch memory, from element `Start` on, for `run_finish`.
 template <class Start>
 struct Partial : Unstaged {
-  template <class Plan, class V = Acc<typename Plan::T>>
+  template <class Plan, class V = Total<typename Plan::T>>
   static GK_FN V* of(const Point& p, Index tile, u32 row, u32 column) {
     return p.buffer<V>(SCRATCH) + Start::get(p) + (tile * Plan::Rows::extent + row) * Plan::Columns::extent + column;
   }
@@ -22,7 +22,7 @@ struct Partial : Unstaged {
       auto* to = of<Plan>(p, tile.index, row, totals.column(group.thread, 0));
 #pragma unroll
       for (int eighth = 0; eighth < Plan::Columns::extent / 8; eighth++)
-        Packet<Acc<typename Plan::T>, 2>::of(totals.pair(i / 2, eighth, i % 2)).store(to + 8 * eighth);
+        Packet<Total<typename Plan::T>, 2>::of(totals.pair(i / 2, eighth, i % 2)).store(to + 8 * eighth);
     }
   }
 };
@@ -30,11 +30,12 @@ struct Partial : Unstaged {
 // Adds the splits' totals in a fixed order, and runs the epilogue. TEAM threads of a warp share four columns of a row.
 template <class Grid, class Plan, int LANES, class Footprints, int TEAM>
 GK_FN void run_finish(const Args& args) {
-  using V = Acc<typename Plan::T>;
+  using V = Total<typename Plan::T>;
   constexpr int WIDTH = 16 / sizeof(V), COLUMNS = Plan::Columns::extent, SIZE = Plan::Rows::extent * COLUMNS;
   constexpr int APART = 32 / TEAM, PER_BLOCK = 128 / TEAM * WIDTH, BLOCKS = SIZE / PER_BLOCK;
   if constexpr (Plan::Probe::LOADS) ptx::follow_previous_kernel();
   const Tile<Grid, Plan> tile(args, ptx::block() / BLOCKS);
+  if (!tile.is_wanted) return;
   const u32 thread = ptx::thread(), rank = thread % 32 / APART;
   const u32 element = ptx::block() % BLOCKS * PER_BLOCK + (thread / 32 * APART + thread % APART) * WIDTH;
   const u32 row = element / COLUMNS, column = element % COLUMNS;
@@ -49,13 +50,13 @@ GK_FN void run_finish(const Args& args) {
     const auto part =
         Packet<V, WIDTH>::load(Plan::Epilogue::template of<Plan>(p, split * tiles + tile.index, row, column), real);
 #pragma unroll
-    for (int i = 0; i < WIDTH; i++) totals[i] += part.get(i);
+    for (int i = 0; i < WIDTH; i++) totals[i] = add(totals[i], part.get(i));
   }
   if constexpr (TEAM > 1)
 #pragma unroll
     for (int apart = APART; apart < 32; apart *= 2)
 #pragma unroll
-      for (int i = 0; i < WIDTH; i++) totals[i] += bit_cast<V>(ptx::shuffle_xor(bit_cast<u32>(totals[i]), apart));
+      for (int i = 0; i < WIDTH; i++) totals[i] = add(totals[i], exchanged(totals[i], apart));
   if (rank != 0) return;
 #pragma unroll
   for (int i = 0; i < WIDTH; i += LANES) {

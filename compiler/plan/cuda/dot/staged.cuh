@@ -5,8 +5,9 @@
 namespace gk {
 
 // Calls `move` for each of a thread's packets of WIDTH elements in a panel of COUNT lines, each LENGTH long, with its
-// place in the panel, its address, and whether the tensor has it.
-template <class Memory, int WIDTH, class Lines, class Across, int COUNT, int LENGTH, class Move>
+// place in the panel, its address, and whether the tensor has it and its line passes the Gate.
+template <class Memory, int WIDTH, class Lines, class Across, int COUNT, int LENGTH, class Gate = Probe<List<>>,
+          class Move>
 GK_FN void for_each_packet(const Point& tile, u32 line, u32 across, u32 thread, const Move& move) {
   constexpr int PER_LINE = 64 / WIDTH, APART = 128 / PER_LINE;
   const u32 element = thread % PER_LINE * WIDTH;
@@ -17,14 +18,14 @@ GK_FN void for_each_packet(const Point& tile, u32 line, u32 across, u32 thread, 
   for (int i = 0; i < COUNT; i += APART) {
     const u32 mine = i + thread / PER_LINE;
     p = tile;
-    const bool exists = Lines::place(p, line + mine);
+    const bool exists = Lines::place(p, line + mine) && Gate::passes(p);
     const auto part = Memory::slope(p, exists).less(batch);
     move(swizzled(mine, 2 * element), Memory::address(p, start, part), Memory::inside(p, start, part));
   }
 }
 
 // Writes a staged panel in packets of WIDTH elements.
-template <class T, int WIDTH, class Target>
+template <class T, int WIDTH, class Target, class Gate = Probe<List<>>>
 struct PacketWriter {
   static GK_FN void prepare(const Args&) {}
 
@@ -36,7 +37,7 @@ struct PacketWriter {
     ptx::sync_group(group);
     const auto move = [&](u32 place, T* to, bool inside)
                           GK_INLINED { ptx::shared<Packet<T, WIDTH>>(panel + place).store_if(inside, to); };
-    for_each_packet<Target, WIDTH, Lines, Across, COUNT, LENGTH>(tile, line, across, thread, move);
+    for_each_packet<Target, WIDTH, Lines, Across, COUNT, LENGTH, Gate>(tile, line, across, thread, move);
   }
 
   static GK_FN void finish(u32) {}
@@ -159,7 +160,8 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   struct AllRounded : Rounded<Sinks>... {};
 
   template <class Grid, class Plan, int COLUMNS>
-  GK_FN void stage(const Point& tile, u32 row, u32 column, u32 buffer, const f32* totals, const Group& group) {
+  GK_FN void stage(const Point& tile, u32 row, u32 column, u32 buffer, const Total<typename Plan::T>* totals,
+                   const Group& group) {
     Point first = tile;
     if (!(Plan::Rows::place(first, row) & Plan::Columns::place(first, column))) return;
     constexpr int PART = NARROW ? 16 : COLUMNS;

@@ -58,6 +58,7 @@ struct Tile {
   using Steps = typename Plan::Steps;
   Point point;
   Index index, steps;
+  bool is_wanted;  // Otherwise a mask keeps all of its points from their stores, and it has no steps.
   typename Steps::Cursor step;
 
   static GK_FN Index count(const Args& args) { return Plan::Work::count(Point::zero(args)); }
@@ -65,7 +66,8 @@ struct Tile {
   GK_FN Tile(const Args& args, Index index) : point(Point::zero(args)), index(index), step() {
     Plan::Work::place(point, Plan::Work::seek(point, index), 0);
     Plan::Probe::template complete<Grid>(point);
-    steps = Steps::count(point);
+    is_wanted = Plan::Probe::any_passes(point);
+    steps = is_wanted ? Steps::count(point) : 0;
     if constexpr (!same<typename Plan::Splits, Known<1>>) {
       const Index share = Plan::Splits::divide(point, steps + Plan::Splits::get(point) - 1);
       const Index first = point.at[Plan::SPLIT] * share;
@@ -124,11 +126,15 @@ struct Group {
   u32 row, staging, thread;
 };
 
+// The type that products of T are added in.
+template <class T>
+using Total = If<is_float<T>, Acc<T>, i32>;
+
 // A thread's totals. In each m-tile of 64 rows it has two rows, 8 apart; in each 8 columns, two neighbours.
 // The columns of each dot follow those of the one before.
 template <class Plan>
 struct Accumulators {
-  using V = Acc<typename Plan::T>;
+  using V = Total<typename Plan::T>;
   static constexpr int M_TILES = Plan::M_TILES, COLUMNS = Plan::Dots::COUNT * Plan::Columns::extent;
   V at[M_TILES][COLUMNS / 2];
 

@@ -8,8 +8,9 @@
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
+#include "gk/dot/converted.cuh"
 #include "gk/dot/fold.cuh"
-#include "gk/dot/gather.cuh"
+#include "gk/dot/gate.cuh"
 #include "gk/dot/patch.cuh"
 #include "gk/dot/ring.cuh"
 #include "gk/dot/split.cuh"
@@ -219,7 +220,7 @@ class WgmmaSchedule {
     u32 turn = index ^ 1;
     for (Index at = first; at < Work::count(args); at += PING_PONG ? 2 * apart : apart, turn ^= 1) {
       Work tile(args, at);
-      epilogue.template start<Plan>(tile.point, group);
+      if (tile.is_wanted) epilogue.template start<Plan>(tile.point, group);
       Accumulators<Plan> totals;
       totals.clear();
       if constexpr (PING_PONG) {
@@ -227,6 +228,7 @@ class WgmmaSchedule {
         ptx::barrier_wait(order_barriers + 8 * index, turn);
       }
       multiply(tile, totals, group);
+      if (!tile.is_wanted) continue;
       Plan::Bundle::repair(tile, totals, group);
       epilogue.run(tile, totals, group);
     }

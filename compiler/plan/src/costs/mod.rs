@@ -121,6 +121,12 @@ costs! {
     gather_sector,
     /// The share of a partly used sector that is fetched again.
     gather_waste,
+    /// For each operand that is converted.
+    convert_start,
+    /// For each instruction that a thread spends on its elements.
+    convert_work,
+    /// For each packet that a thread loads for them.
+    convert_packet,
     /// For each operand that is computed element by element.
     computed_start,
     /// For each of its elements.

@@ -34,6 +34,7 @@ pub struct Arranged {
     /// The same two for each operand that is stacked on this one.
     stacked: Vec<(Option<Repack>, Strided)>,
     pub transform: Option<Transform>,
+    pub loads: Vec<usize>,
     /// The bytes of them all that are read.
     pub bytes: f64,
     /// Its rows or columns, in memory order.
@@ -190,13 +191,15 @@ impl Arranged {
         let operand = &product.operands[side];
         let memory = repack.as_ref().map(|repack| repack.to.clone()).or_else(|| operand.memory.clone());
         let axes = in_memory_order(problem, &operand.outer, memory.as_ref(), STAND_INS[side]);
-        let bytes = memory.as_ref().map_or(0.0, |memory| memory.bytes(problem)) * (1 + operand.stacked.len()) as f64;
+        let loaded = || operand.loads.iter().map(|&site| problem.bytes(&problem.sites[site])).sum();
+        let bytes = memory.as_ref().map_or_else(loaded, |m| m.bytes(problem)) * (1 + operand.stacked.len()) as f64;
         let cut = Cut::Flat(axes.len());
         let mut arranged = Self {
             first: side == 0,
             repack,
             memory,
             transform: operand.transform.clone(),
+            loads: operand.loads.clone(),
             stacked: operand.stacked.iter().map(|memory| (None, memory.clone())).collect(),
             bytes,
             axes,

@@ -51,7 +51,10 @@ pub struct Config<'a> {
 impl<'a> Config<'a> {
     /// Every configuration that the card can hold.
     pub fn all(sides: &'a Sides<'a>) -> impl Iterator<Item = Self> {
-        WarpgroupLayout::all(sides.arrangement.schedule).iter().flat_map(move |&warpgroups| {
+        let schedule = sides.arrangement.schedule;
+        let converts = sides.rows.iter().any(|rows| matches!(rows.loader, Loader::Converted(_)));
+        let crowded = WarpgroupLayout::CROWDED.iter().filter(move |_| converts && schedule == Schedule::Wgmma);
+        WarpgroupLayout::all(schedule).iter().chain(crowded).flat_map(move |&warpgroups| {
             let rows = sides.rows.iter().filter(move |rows| rows.extent == warpgroups.rows());
             let tiles = rows.flat_map(|rows| sides.columns.iter().map(move |columns| (rows, columns)));
             tiles.flat_map(move |(rows, columns)| {
@@ -174,8 +177,7 @@ impl<'a> Config<'a> {
     }
 
     fn total_registers(&self) -> i64 {
-        self.warpgroups.m_tiles * self.columns.width() / 2 * self.sides.arrangement.product.dtype.acc().size() as i64
-            / 4
+        self.warpgroups.m_tiles * self.columns.width() / 2 * self.sides.arrangement.product.total_size() / 4
     }
 
     fn loader_registers(&self) -> i64 {
@@ -279,7 +281,7 @@ impl<'a> Config<'a> {
     }
 
     pub fn partial_bytes(&self) -> i64 {
-        let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+        let size = self.sides.arrangement.product.total_size();
         if self.splits > 1 { self.splits * self.tiles() * self.rows.extent * self.columns.extent * size } else { 0 }
     }
 

@@ -165,6 +165,14 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
                 costs.gather_start + extent * used * each * if config.lean { 0.97 } else { 1.0 },
             )
         }
+        // Unlike the waits of other loaders, its arithmetic takes hardly less time beside another block's.
+        Loader::Converted(conversion) => {
+            let units = extent * depth / conversion.lanes as f64;
+            let work = conversion.lanes as f64 * (config.sides.arrangement.product.term_work + 1.0);
+            let each = costs.convert_work * work + costs.convert_packet * conversion.packets as f64;
+            let sharing = if config.is_wgmma() { config.warpgroups.resident as f64 + 0.4 } else { costs.shared_issue };
+            (units * conversion.bytes as f64, costs.convert_start + sharing * units / 128.0 * each)
+        }
         Loader::Computed => (
             bytes,
             costs.computed_start

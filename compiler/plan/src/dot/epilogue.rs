@@ -40,7 +40,7 @@ impl Config<'_> {
         let (problem, run) = (self.problem(), Run::single(self.lane_axis(), self.lanes()));
         let tile = Tile { runs: vec![&run], loops: Vec::new() };
         let sites = problem.live_sites().filter(|(id, site)| site.scopes.is_empty() && !excepted.contains(id));
-        sites.map(|(id, site)| Footprint::new(problem, id, site, site.strided.as_ref()?, &tile)).collect()
+        sites.map(|(id, site)| Footprint::new(problem, id, site.strided.as_ref()?, &tile)).collect()
     }
 
     /// As a `gk::Cache`, with something else in the place of some sites' footprints.
@@ -85,7 +85,7 @@ impl Config<'_> {
     pub fn epilogue(&self, maps: &mut Vec<TensorMap>) -> Code {
         match (self.epilogue, &self.sides.output) {
             (Epilogue::Split, _) => {
-                let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+                let size = self.sides.arrangement.product.total_size();
                 cpp!("Partial", Code::size("start of the parts", self.copy_bytes() / size))
             }
             (Epilogue::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
@@ -98,7 +98,9 @@ impl Config<'_> {
     fn staged(&self, output: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
         let stores = &self.sides.arrangement.product.stores;
         let along = if transposed { self.rows } else { self.columns }.first_run();
-        let boxes = stores.iter().map(|(_, memory)| self.stored_box(memory, transposed).filter(|_| self.is_wgmma()));
+        let gate = self.sides.arrangement.product.gate.as_ref().map(|_| Code::from("Probe"));
+        let has_boxes = self.is_wgmma() && gate.is_none();
+        let boxes = stores.iter().map(|(_, memory)| self.stored_box(memory, transposed).filter(|_| has_boxes));
         let boxes: Option<Vec<_>> = boxes.collect();
         let width = boxes.as_ref().map_or(64, |boxes| boxes[0].0);
         let sink = |(position, (site, memory)): (usize, &(usize, Strided))| {
@@ -107,7 +109,7 @@ impl Config<'_> {
                     maps.push(boxes[position].1.map.clone());
                     cpp!("BoxWriter", boxes[position].1.code(maps.len() - 1))
                 }
-                None => cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code()),
+                None => cpp!("PacketWriter", memory.dtype, memory.packet_width(along), memory.code(); gate.clone()),
             };
             cpp!("Sink", memory.dtype, *site, writer)
         };

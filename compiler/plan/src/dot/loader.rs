@@ -1,6 +1,7 @@
 //! Chooses how an operand reaches shared memory, from its access map.
 
 use super::arrangement::Arranged;
+use super::convert::Conversion;
 use super::patch::{Patch, RegisterTranspose, TmaTranspose};
 use super::tma::{Copy, Edge};
 use super::transform::Transform;
@@ -26,7 +27,9 @@ pub enum Loader {
     RegisterTransposed(Patch, RegisterTranspose),
     /// Asynchronous copies of packets of this many elements.
     Gather(i64),
-    /// The spec's own expression, element by element.
+    /// The spec's own expression, from packets of its loads.
+    Converted(Conversion),
+    /// The same, element by element.
     Computed,
 }
 
@@ -45,7 +48,12 @@ impl Loader {
         let run = if operand.transposed { chunks.tiled().next() } else { steps.tiled().next() };
         let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (memory.packet_width(run), memory));
         let width = width.filter(|(width, memory)| width * memory.element_bytes() >= 4);
-        width.map_or(Self::Computed, |(width, _)| Self::Gather(width))
+        // A conversion is to a type of one or two bytes, which a step has 64 or more of.
+        let converted = || Conversion::new(problem, &operand.loads, run.filter(|run| run.tile >= 64)?);
+        width
+            .map(|(width, _)| Self::Gather(width))
+            .or_else(|| converted().map(Self::Converted))
+            .unwrap_or(Self::Computed)
     }
 
     fn transformed(
@@ -109,7 +117,7 @@ impl Loader {
     /// Orders loaders from slowest to fastest.
     pub fn rank(&self) -> u8 {
         match self {
-            Self::Computed | Self::Gather(_) => 0,
+            Self::Computed | Self::Converted(_) | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
             Self::Halo(..) | Self::Transformed(..) | Self::TmaTransposed(..) | Self::RegisterTransposed(..) => 2,
         }
@@ -129,6 +137,7 @@ impl Loader {
             Self::TmaTransposed(..) => "tma_transpose",
             Self::RegisterTransposed(..) => "reg_transpose",
             Self::Gather(_) => "gather",
+            Self::Converted(_) => "convert",
             Self::Computed => "computed",
         }
     }
@@ -140,7 +149,7 @@ impl Loader {
             | Self::TmaTransposed(_, TmaTranspose { copy, .. })
             | Self::Box(copy)
             | Self::Window(copy) => Some(copy),
-            Self::RegisterTransposed(..) | Self::Gather(_) | Self::Computed => None,
+            Self::RegisterTransposed(..) | Self::Gather(_) | Self::Converted(_) | Self::Computed => None,
         }
     }
 

@@ -10,8 +10,10 @@ mod arrangement;
 mod bundle;
 mod chain;
 mod config;
+mod convert;
 mod cost;
 mod epilogue;
+mod gate;
 mod loader;
 mod output;
 mod patch;
@@ -86,7 +88,8 @@ fn plan_product(
     }
 
     // A bundle trades work for width, which only the tensor cores can afford.
-    let is_plain = product.scopes.len() == 1 && problem.sweep.is_none();
+    let is_plain =
+        product.scopes.len() == 1 && problem.sweep.is_none() && product.gate.is_none() && product.dtype.is_float();
     let bundles = if schedule == Schedule::Fma || !is_plain { Vec::new() } else { bundle::all(problem, &product) };
     let transformed = transform::reading(problem, &product).filter(|_| schedule == Schedule::Wgmma);
     let own = transformed.iter().chain([&product]).map(|product| (problem, product));
@@ -108,7 +111,8 @@ fn plan_product(
 /// Why a schedule cannot multiply this type on this card.
 fn obstacle(schedule: Schedule, dtype: DType, sm: u32, tf32: bool) -> Option<Obstacle> {
     match schedule {
-        Schedule::Point | Schedule::Fma => None,
+        Schedule::Point => None,
+        Schedule::Fma => (!dtype.is_float()).then_some(Obstacle::Integers),
         _ if dtype == DType::F64 => Some(Obstacle::F64),
         _ if dtype == DType::F32 && !tf32 => Some(Obstacle::F32),
         Schedule::Mma => (sm < 80).then_some(Obstacle::NeedsSm80),

@@ -68,12 +68,13 @@ impl<'p> Output<'p> {
         let transposed = near(row) && (!near(column) || row < column);
         let (along, down) = if transposed { (sides[0], sides[1]) } else { (sides[1], sides[0]) };
         let packet = memory.packet_width(along.first_run());
-        let staged = (transposed || near(column))
+        let is_gated_along = product.gate.as_ref().is_some_and(|gate| gate.varies_along(along));
+        let staged = ((transposed || near(column)) && !is_gated_along)
             .then(|| (transposed, Traffic::by_lines(memory, 64, packet, &along.chunks, &down.chunks)));
 
         let is_plain =
             staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
-        let interleaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain;
+        let interleaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain && product.gate.is_none();
         let phases =
             Some(row).filter(|&phases| interleaves && can_interleave(memory, sides.map(Side::first_run), phases));
         let [direct, finished] =

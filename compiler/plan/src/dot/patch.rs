@@ -107,6 +107,9 @@ impl Patch {
         if memory.address().coefficient(runs[0].first()) != 1 {
             return Err(Obstacle::RowsNotContiguous);
         }
+        if memory.element_bytes() == 1 {
+            return Err(Obstacle::TransposedBytes);
+        }
         let mut memory = memory.split(problem, false);
         let mut cuts: Vec<_> =
             runs.iter().map(|run| take_edge(&mut memory, Edge::open(run))).collect::<Result<_, _>>()?;

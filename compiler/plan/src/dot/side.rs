@@ -9,6 +9,9 @@ use crate::problem::Problem;
 use crate::tiling::{Run, Tiling};
 use crate::{cdiv, product, round_up};
 
+/// The most instructions in which a thread converts its part of a step, unless the side is as short as is of use.
+const MOST_CONVERSION_WORK: f64 = 1200.0;
+
 /// The rows or the columns of a tile, and how their operand is loaded.
 pub struct Side {
     pub extent: i64,
@@ -51,6 +54,10 @@ impl Side {
                 }
                 Loader::Computed => {
                     (!operand.transposed && product.bundle.is_none() && operand.transform.is_none(), Traffic::default())
+                }
+                Loader::Converted(_) => {
+                    let work = (extent * product.depth() / 128) as f64 * product.term_work;
+                    (extent <= 64 || work <= MOST_CONVERSION_WORK, Traffic::default())
                 }
                 Loader::Gather(width) => (true, Traffic::of_gather(arrangement, side, &chunks, *width)),
                 Loader::Box(_) | Loader::Window(_) => (true, Traffic::default()),
@@ -98,9 +105,13 @@ impl Side {
             .map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines(), 8) * LINE_BYTES)
     }
 
-    /// The registers in which each of `threads` threads keeps its part of a gather's addresses.
+    /// The registers in which each of `threads` threads keeps its part of a gather's addresses, or of a conversion's loads.
     pub fn registers(&self, arrangement: &Arrangement<'_>, side: usize, threads: i64) -> i64 {
         let operand = &arrangement.operands[side];
+        if let Loader::Converted(conversion) = &self.loader {
+            let units = cdiv(self.extent * arrangement.product.depth() / conversion.lanes, threads);
+            return 8 + units * 2 * (conversion.registers + 2);
+        }
         let (Loader::Gather(width), Some(memory)) = (&self.loader, &operand.memory) else { return 0 };
         let parts = match operand.transposed {
             true => self.extent / arrangement.product.depth(),

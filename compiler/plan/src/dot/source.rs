@@ -51,9 +51,9 @@ impl Config<'_> {
         let mut code = Code::default();
         code.using("T", arrangement.product.dtype)
             .using("Work", cpp!("Tiling"; work))
-            .using("Probe", problem.probe(&[arrangement.product.scope()]))
             .using("Rows", cpp!("Side", self.rows.chunks.code(), self.rows.extent, row))
             .using("Columns", cpp!("Side", self.columns.chunks.code(), self.columns.extent, column))
+            .using("Probe", self.probe())
             .using("Steps", arrangement.steps.code())
             .using("Splits", splits.unwrap_or(Code::known(1)))
             .using(
@@ -117,7 +117,7 @@ impl Config<'_> {
     }
 
     fn finish_kernel(&self) -> Kernel {
-        let size = self.sides.arrangement.product.dtype.acc().size() as i64;
+        let size = self.sides.arrangement.product.total_size();
         let team = if size == 4 { power_of_two(self.splits / 6).min(8) } else { 1 };
         let mut plan = self.tiles_code();
         plan.using("Epilogue", self.epilogue(&mut Vec::new()));
@@ -173,6 +173,10 @@ impl Config<'_> {
             (Loader::Gather(width), Some(memory)) => {
                 let sizes = [threads, *width, arrangement.used_depth()].map(Code::from);
                 ("Gather", [operand.transposed.into()].into_iter().chain(sizes).chain([memory.code()]).collect())
+            }
+            (Loader::Converted(conversion), _) => {
+                let factor = [threads.into(), arrangement.product.scope().into(), operand.first.into()];
+                ("Converted", factor.into_iter().chain(conversion.code()).collect())
             }
             _ => ("Computed", vec![threads.into(), arrangement.product.scope().into(), operand.first.into()]),
         };

@@ -88,10 +88,8 @@ impl Transform {
         let [axis] = summed.axes[..] else { return None };
         let run = Run::single(axis, LANES);
         let tile = Tile { runs: vec![&run], loops: Vec::new() };
-        let footprint = |&id: &usize| {
-            let site = &problem.sites[id];
-            Some(Footprint::new(problem, id, site, site.strided.as_ref()?, &tile)?.code())
-        };
+        let footprint =
+            |&id: &usize| Some(Footprint::new(problem, id, problem.sites[id].strided.as_ref()?, &tile)?.code());
         let own = cpp!("Landed", self.site, axis.slot);
         self.others.iter().map(footprint).chain([run.is_exact().then_some(own)]).collect()
     }

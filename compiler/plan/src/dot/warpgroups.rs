@@ -50,6 +50,12 @@ impl WarpgroupLayout {
         }
     }
 
+    /// More blocks on a multiprocessor, and so more loading warps. They suit wgmma where loading is most of the work.
+    pub const CROWDED: [Self; 2] = [
+        Self { groups: 1, m_tiles: 1, sharing: Sharing::Cooperative, resident: 4 },
+        Self { groups: 1, m_tiles: 2, sharing: Sharing::Cooperative, resident: 3 },
+    ];
+
     pub fn is_ping_pong(&self) -> bool {
         self.sharing == Sharing::PingPong
     }

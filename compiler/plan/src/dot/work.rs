@@ -25,7 +25,7 @@ impl Config<'_> {
         let operands = arrangement.operands.iter().flat_map(|operand| &operand.memory);
         let mut memories = operands.chain(arrangement.product.stores.iter().map(|store| &store.1));
         let step = |memory: &Strided| memory.address().coefficient(slot) * memory.element_bytes();
-        self.problem().steers(slot) || memories.any(|memory| (1..=256).contains(&step(memory)))
+        self.problem().is_phase(slot) || memories.any(|memory| (1..=256).contains(&step(memory)))
     }
 
     /// The blocks that the card holds at once.
@@ -41,7 +41,8 @@ impl Config<'_> {
     /// The lighter side, if nearly all of the card can be filled with blocks that keep to one tile of it.
     pub fn could_stay(&self) -> Option<usize> {
         let (places, batch) = (self.places(), &self.sides.arrangement.product.batch);
-        let repeats = self.is_wgmma() && self.splits == 1 && places % self.period() <= places / 32;
+        let is_full = self.splits == 1 && self.sides.arrangement.product.gate.is_none();
+        let repeats = self.is_wgmma() && is_full && places % self.period() <= places / 32;
         let is_staged = [self.rows, self.columns][self.lighter()].patch_bytes() == 0;
         let is_regular = |&slot: &Slot| !self.problem().steers(slot) && self.interleaves(slot);
         (repeats && is_staged && batch.iter().all(is_regular)).then(|| self.lighter())
@@ -57,7 +58,7 @@ impl Config<'_> {
             return places - places % self.period();
         }
         // Where the length of the sum goes round with a coordinate, no block should always get the long ones.
-        let steering = self.sides.arrangement.product.batch.iter().filter(|&&slot| problem.steers(slot));
+        let steering = self.sides.arrangement.product.batch.iter().filter(|&&slot| problem.is_phase(slot));
         let round = product(steering.map(|&slot| problem.extent(slot)));
         (1..=places).rfind(|&blocks| gcd(blocks, round) == Some(1)).unwrap_or(1)
     }

@@ -48,7 +48,15 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
             effort.instructions += costs.step_start + costs.coordinate * (phase.steps.0.len() as f64 - 1.0).max(0.0);
             total.instructions += costs.exchange * lanes * (layout.team as f64).log2();
         }
-        let unroll = if stage.is_some() { phase.unroll() as f64 } else { 1.0 };
+        // A team goes through a scan's turns twice, and waits for all its threads in between.
+        let is_scan = stage.is_some_and(|stage| problem.is_scan(stage.scope));
+        if let Some(stage) = stage.filter(|_| is_scan && layout.team > 1) {
+            let joins =
+                (layout.team.min(32) as f64).log2() + (layout.team * layout.across / 32).min(layout.team) as f64;
+            let each = 2.0 * costs.exchange * problem.totals_size().0 as f64;
+            effort.instructions += lanes * (phase.steps.size() as f64 * stage.work + joins * each);
+        }
+        let unroll = if stage.is_some() && !is_scan { phase.unroll() as f64 } else { 1.0 };
         waits += if effort.registers > 0.0 { (rounds / unroll).ceil() } else { 0.0 };
         total.instructions += rounds * effort.instructions;
         total.passes += rounds * effort.passes;
@@ -102,6 +110,9 @@ fn phase_effort(problem: &Problem<'_>, layout: &Layout, phase: &Phase) -> Effort
         layout.points.locate(tile, |slot, value| start[slot] = value);
         phase.steps.locate(thread / layout.across % layout.team, |slot, value| start[slot] = value);
         layout.dealt.iter().for_each(|&slot| start[slot] = thread);
+        for (slot, info) in problem.slots.iter().enumerate() {
+            info.quotient.into_iter().for_each(|(of, divisor)| start[slot] = start[of] / divisor);
+        }
     }
     let mut effort = Effort::default();
     for access in &phase.accesses {

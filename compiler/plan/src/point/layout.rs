@@ -181,13 +181,13 @@ impl Phase {
             }
             let loops = &site.scopes[usize::from(own.is_some())..];
             let copy = shape.repacks.iter().find(|(site, _)| repacked && *site == id).map(|(_, repack)| &repack.to);
-            let memory = copy.or(site.strided.as_ref());
+            let memory = copy.or(site.memory());
             let tile = Tile {
                 runs: points.tiled().chain(steps.tiled()).collect(),
                 loops: loops.iter().flat_map(|&scope| problem.scopes[scope].slots.iter().copied()).collect(),
             };
             let in_registers = loops.iter().all(|scope| shape.unrolled.contains(scope) && problem.points(*scope) > 0);
-            let footprint = memory.filter(|_| in_registers).and_then(|m| Footprint::new(problem, id, site, m, &tile));
+            let footprint = memory.filter(|_| in_registers).and_then(|m| Footprint::new(problem, id, m, &tile));
             let address = if footprint.is_some() { memory } else { site.strided.as_ref() }.map(|m| m.address());
             let (guess, crooked) = if site.strided.is_some() { (None, None) } else { guess_address(problem, id) };
             let novelty = crooked.map_or(1.0, |slots| points.points_along(&slots) as f64 / points.size() as f64);

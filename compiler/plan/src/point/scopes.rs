@@ -77,7 +77,7 @@ impl Walk<'_, '_> {
         let unordered = problem.live_sites().all(|(_, site)| !inside(site) || problem.stores_alone(site));
         if problem.scopes[scope].at_top
             && points > 0
-            && !matches!(stmt, Stmt::For(..))
+            && (!matches!(stmt, Stmt::For(..)) || problem.is_scan(scope))
             && unordered
             && self.found.stages.len() < MOST_STAGES
         {

@@ -40,7 +40,7 @@ pub struct Shape {
     options: Vec<Vec<i64>>,
 }
 
-/// A reduction or nested grid that a team of threads walks through.
+/// A reduction, scan or nested grid that a team of threads walks through.
 pub struct Stage {
     pub scope: usize,
     /// Its coordinates, in memory order.
@@ -142,8 +142,9 @@ impl Shape {
             _ => vec![1],
         };
         let can_flatten = self.order.len() > 1 && self.order.iter().all(|&slot| !problem.steers(slot));
-        let splits =
-            matches!(&self.stages[..], [only] if !matches!(problem.scopes[only.scope].stmt, Some(Stmt::Grid(..))));
+        let reduces =
+            |scope| problem.sweep == Some(scope) || matches!(problem.scopes[scope].stmt, Some(Stmt::Reduce(..)));
+        let splits = matches!(&self.stages[..], [only] if reduces(only.scope));
         let mut options = vec![
             when(can_flatten, &[1, 2, 4, 8, 16]),
             when(!self.stages.is_empty(), &[1, 2, 4, 8, 16, 32, 64, 128, 256, 512]),

@@ -48,6 +48,7 @@ impl Layout {
                         Term::Min(_) => "Extreme<false>",
                     },
                 ),
+                _ if problem.is_scan(stage.scope) => ("Grid::Totals".into(), "Join"),
                 Some(Stmt::For(..)) => ("Grid::Totals".into(), "Merge"),
                 _ => ("bool".into(), "void"),
             };

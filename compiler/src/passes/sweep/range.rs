@@ -54,7 +54,7 @@ impl Rewriter<'_> {
     }
 
     /// A bound on an integer that the host can compute.
-    fn greatest(&self, site: &Site, value: &Expr) -> Option<Expr> {
+    pub(in crate::passes) fn greatest(&self, site: &Site, value: &Expr) -> Option<Expr> {
         let is_named = |stmt: &&Stmt| stmt.declared().is_some() && stmt.declared() == as_var(value);
         match (&value.kind, site.before.iter().find(is_named)) {
             _ if self.is_uniform(value) => Some(value.clone()),

@@ -11,7 +11,7 @@ using u64 = unsigned long long;
 constexpr u32 SHARED_BASE = 1024;
 
 // The type of the tensor cores' operands.
-enum class Operand { F16, BF16, TF32 };
+enum class Operand { F16, BF16, TF32, I8, U8 };
 
 // threads.cc
 u32 thread();
@@ -44,7 +44,7 @@ u32 uniform(u32 value);
 bool elect();
 void load_matrices(u32* to, u32 row, bool transpose);
 void store_matrices(u32 row, const u32* from, bool transpose);
-void mma(Operand type, float* total, const u32* a, u32 b0, u32 b1);
+void mma(Operand type, void* total, const u32* a, u32 b0, u32 b1);
 
 // barriers.cc
 void barrier_init(u32 address, int arrivals);
@@ -67,7 +67,7 @@ struct Form {
 };
 void wgmma_begin();
 // The left operand is the descriptor `a`, unless a thread gives its four `words`. Those are read when the multiply ends.
-void wgmma(const Form& form, float* total, u64 a, const u32* words, u64 b);
+void wgmma(const Form& form, void* total, u64 a, const u32* words, u64 b);
 void wgmma_commit();
 void wgmma_wait(u32 pending);
 

@@ -107,8 +107,9 @@ impl Generator {
     /// A subscript that is not affine. It may be negative, so its load needs a guard.
     fn irregular(&mut self, coord: &Coord) -> Index {
         let (name, divisor) = (&coord.name, self.pick(&[2, 3, -2]));
-        let text = match self.rng.usize(..4) {
+        let text = match self.rng.usize(..6) {
             0 => format!("({name} - 2) / {}", self.integer(divisor)),
+            4 | 5 => format!("{name} / {}", self.integer(divisor.abs())),
             1 => format!("({name} - 4) % {}", self.integer(divisor)),
             2 => format!("min({name} * {name}, 5)"),
             _ => format!("{}[{name}]", self.ids(coord.size)),

@@ -15,7 +15,7 @@ impl Sample {
         let mut generator = Generator { rng: Rng::with_seed(seed), ..Generator::default() };
         let is_product = seed.is_multiple_of(2);
         let types: &[_] = if is_product {
-            &["f16", "f16", "f16", "bf16", "bf16", "f32", "f32", "f64"]
+            &["f16", "f16", "f16", "bf16", "bf16", "f32", "f32", "f64", "i8"]
         } else {
             &["f16", "f32", "f32", "f64", "i8", "i32", "i64"]
         };
@@ -98,7 +98,7 @@ impl Generator {
 
     /// Adds statements after that first one, and gives the value to store.
     fn statements(&mut self, scope: &[Coord], body: &mut Vec<String>) -> String {
-        match self.rng.usize(..6) {
+        match self.rng.usize(..8) {
             0 => {
                 let coords = [self.coord(&[2, 3, 9])];
                 let inner = [scope, &coords].concat();
@@ -117,6 +117,19 @@ impl Generator {
                 body.push("var kept = total;".into());
                 body.push(format!("for {} {{ kept = {reduction} - kept; }}", ranges(&turns)));
                 "kept".into()
+            }
+            4 => {
+                let turns = [self.coord(&[40, 70, 300])];
+                let term = self.value(&[scope, &turns].concat(), 0);
+                let step = self.pick(&["kept + @", "max(kept, @)", "@ - kept"]).replace('@', &term);
+                body.push("var kept = total;".into());
+                body.push(format!("scan {} {{ kept = {step}; }}", ranges(&turns)));
+                "kept".into()
+            }
+            5 => {
+                body.push("var kept: acc(T)[3] = total;".into());
+                body.push(format!("for n in kept {{ kept[n] = {} - (kept[n - 1] else 1); }}", self.value(scope, 0)));
+                format!("{} n in kept {{ kept[n] }}", self.pick(&["sum", "max_of"]))
             }
             _ => "total".into(),
         }

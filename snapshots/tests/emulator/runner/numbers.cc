@@ -48,6 +48,16 @@ float round_towards_zero(double value) {
   return std::fabs(nearest) > std::fabs(value) ? std::nextafter(nearest, 0.f) : nearest;
 }
 
+int per_word(Operand type) { return type == Operand::TF32 ? 1 : type == Operand::I8 || type == Operand::U8 ? 4 : 2; }
+
+// An f32 holds the sum of one instruction's integer products exactly.
+void accumulate(Operand type, void* totals, int i, float sum, bool adds) {
+  if (per_word(type) == 4)
+    ((u32*)totals)[i] = (adds ? ((u32*)totals)[i] : 0) + int(sum);
+  else
+    ((float*)totals)[i] = (adds ? ((float*)totals)[i] : 0) + sum;
+}
+
 float* decode(Operand type, const void* words, int count, float* to) {
   for (int i = 0; i < count; i++) {
     u32 word;
@@ -55,6 +65,9 @@ float* decode(Operand type, const void* words, int count, float* to) {
     if (type == Operand::TF32) {
       // The card would truncate an operand that nothing has rounded. NaN makes that show.
       *to++ = word & 0x1fff ? NAN : bits_as<float>(word);
+    } else if (per_word(type) == 4) {
+      for (int shift = 0; shift < 32; shift += 8)
+        *to++ = type == Operand::I8 ? int((signed char)(word >> shift)) : int(word >> shift & 0xff);
     } else {
       *to++ = type == Operand::F16 ? widen_f16(word) : bits_as<float>(word << 16);
       *to++ = type == Operand::F16 ? widen_f16(word >> 16) : bits_as<float>(word & 0xffff0000);

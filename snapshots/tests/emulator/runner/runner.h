@@ -78,6 +78,9 @@ void meet_warp(const char* what, Item& item) {
 // numbers.cc
 // Unpacks whole words of tensor core operands, and gives the end of what it wrote.
 float* decode(Operand type, const void* words, int count, float* to);
+int per_word(Operand type);
+// Adds the sum of one instruction's products to a total, which is an integer if they are; or sets it, unless `adds`.
+void accumulate(Operand type, void* totals, int i, float sum, bool adds);
 
 // memory.cc
 void reset_memory();

@@ -34,19 +34,18 @@ void move_matrices(Matrices* const* lanes) {
 
 struct Fragments {
   Operand type;
-  float* total;
+  void* total;
   const u32* a;
   u32 b[2];
 };
 
-// In both shapes, a lane's words are word `lane % 4` of 16 bytes of depth, in row or column `lane / 4`.
+// In every shape, a lane's words are word `lane % 4` of 16 bytes of depth, in row or column `lane / 4`.
 void multiply_fragments(Fragments* const* lanes) {
   const Operand type = lanes[0]->type;
-  const int per_word = type == Operand::TF32 ? 1 : 2;
-  float a[16][16], b[8][16];
+  float a[16][32], b[8][32];
   for (int lane = 0; lane < 32; lane++)
     for (int half = 0; half < 2; half++) {
-      const int depth = (4 * half + lane % 4) * per_word;
+      const int depth = (4 * half + lane % 4) * per_word(type);
       decode(type, &lanes[lane]->a[2 * half], 1, &a[lane / 4][depth]);
       decode(type, &lanes[lane]->a[2 * half + 1], 1, &a[lane / 4 + 8][depth]);
       decode(type, &lanes[lane]->b[half], 1, &b[lane / 4][depth]);
@@ -54,8 +53,8 @@ void multiply_fragments(Fragments* const* lanes) {
   for (int lane = 0; lane < 32; lane++)
     for (int i = 0; i < 4; i++) {
       float sum = 0;
-      for (int k = 0; k < 8 * per_word; k++) sum += a[lane / 4 + i / 2 * 8][k] * b[lane % 4 * 2 + i % 2][k];
-      lanes[lane]->total[i] += sum;
+      for (int k = 0; k < 8 * per_word(type); k++) sum += a[lane / 4 + i / 2 * 8][k] * b[lane % 4 * 2 + i % 2][k];
+      accumulate(type, lanes[lane]->total, i, sum, true);
     }
 }
 
@@ -89,7 +88,7 @@ void store_matrices(u32 row, const u32* from, bool transpose) {
   meet_warp<Matrices, move_matrices<true>>("store_matrices", mine);
 }
 
-void mma(Operand type, float* total, const u32* a, u32 b0, u32 b1) {
+void mma(Operand type, void* total, const u32* a, u32 b0, u32 b1) {
   Fragments mine{type, total, a, {b0, b1}};
   meet_warp<Fragments, multiply_fragments>("mma", mine);
 }

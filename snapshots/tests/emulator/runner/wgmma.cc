@@ -11,7 +11,7 @@ struct Multiply {
 
 // A thread's part in a multiply.
 struct Registers {
-  float* total;
+  void* total;
   const u32* words;
 };
 
@@ -58,9 +58,9 @@ struct Matrix {
   }
 
   template <int COUNT>
-  void read(Operand type, int first, int count, float (&to)[16][COUNT]) const {
+  void read(Operand type, int first, int count, float (&to)[32][COUNT]) const {
     for_each_unit(first, count, [&](u32 address, int outer, int k) {
-      float values[8];
+      float values[16];
       const int length = decode(type, shared_at(address, 16, 16), 4, values) - values;
       for (int i = 0; i < length; i++) (transposed ? to[k][outer + i] : to[k * length + i][outer]) = values[i];
     });
@@ -69,7 +69,7 @@ struct Matrix {
 
 void finish_multiply(const Multiply& multiply, Multiplier* const* lanes) {
   const Form& form = *multiply.form;
-  float a[16][16], b[16][256], sums[16][256];
+  float a[32][16], b[32][256], sums[16][256];
   Registers held[32];
   for (int lane = 0; lane < 32; lane++) held[lane] = lanes[lane]->totals.pop();
   if (!held[0].words) Matrix(multiply.a, form.transpose_a).read(form.type, thread() % 128 / 32 * 16, 16, a);
@@ -82,14 +82,14 @@ void finish_multiply(const Multiply& multiply, Multiplier* const* lanes) {
   Matrix(multiply.b, form.transpose_b).read(form.type, 0, form.columns, b);
   for (int row = 0; row < 16; row++) {
     std::fill_n(sums[row], form.columns, 0);
-    for (int k = 0; k < (form.type == Operand::TF32 ? 8 : 16); k++)
+    for (int k = 0; k < 8 * per_word(form.type); k++)
       for (int column = 0; column < form.columns; column++) sums[row][column] += a[k][row] * b[k][column];
   }
-  for (int lane = 0; lane < 32; lane++) {
-    float* total = held[lane].total;
-    for (int i = 0; i < form.columns / 2; i++)
-      total[i] = (form.adds ? total[i] : 0) + sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
-  }
+  for (int lane = 0; lane < 32; lane++)
+    for (int i = 0; i < form.columns / 2; i++) {
+      const float sum = sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
+      accumulate(form.type, held[lane].total, i, sum, form.adds);
+    }
 }
 
 void finish_due(Multiplier* const* lanes) {
@@ -103,7 +103,7 @@ void finish_due(Multiplier* const* lanes) {
 
 void wgmma_begin() { multiplier().fenced = true; }
 
-void wgmma(const Form& form, float* total, u64 a, const u32* words, u64 b) {
+void wgmma(const Form& form, void* total, u64 a, const u32* words, u64 b) {
   Multiplier& mine = multiplier();
   REQUIRE(mine.fenced, "wgmma takes registers over with no wgmma_begin");
   std::vector<Multiply>& log = multiplies[thread() / 128];

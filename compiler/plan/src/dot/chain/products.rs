@@ -77,10 +77,12 @@ impl<'p> Products<'p> {
                 return Err(Obstacle::UnlikeChain);
             }
             let operands = [(rows.clone(), None), (columns(flat, sweep, total), memory)]
-                .map(|(outer, memory)| Operand { outer, memory, stacked: Vec::new(), copy: None, transform: None });
+                .map(|(outer, memory)| Operand { outer, memory, ..Operand::default() });
             let is_batch = |slot: &Slot| operands.iter().all(|operand| !operand.outer.contains(slot));
-            let (batch, stores) =
-                (whole.moving(0).into_iter().filter(is_batch).collect(), regular_stores(whole).unwrap_or_default());
+            let (batch, stores) = (
+                whole.moving(0).into_iter().filter(is_batch).collect(),
+                regular_stores(whole, false).unwrap_or_default(),
+            );
             outer.push((position, Product { batch, summed: vec![along], operands, stores, ..inner[0].clone() }));
         }
         let has_sides = |product: &Product| product.dtype == dtype && product.operands[0].outer == rows;

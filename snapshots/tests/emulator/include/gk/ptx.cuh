@@ -17,6 +17,11 @@ using machine::uniform;
 
 GK_FN void sync_group(int group) { machine::sync_group(group + 1); }
 GK_FN u32 shuffle_xor(u32 value, int lanes) { return machine::shuffle(value, thread() % 32 ^ lanes); }
+GK_FN bool any(bool condition) {
+  for (int apart = 1; apart < 32; apart *= 2) condition |= shuffle_xor(condition, apart);
+  return condition;
+}
+GK_FN void prefetch(const void* address) { machine::expect_global(address, 1); }
 GK_FN u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
 
 template <class T>
@@ -91,11 +96,13 @@ GK_FN void store_matrices(u32 row, const u32 (&from)[4]) {
 template <class T>
 constexpr auto operand = same<T, f16>    ? machine::Operand::F16
                          : same<T, bf16> ? machine::Operand::BF16
+                         : same<T, i8>   ? machine::Operand::I8
+                         : same<T, u8>   ? machine::Operand::U8
                                          : machine::Operand::TF32;
 
 template <class T>
-GK_FN void mma(f32* total, const u32 (&a)[4], u32 b0, u32 b1) {
-  static_assert(__CUDA_ARCH__ >= 800 && (is_half<T> || same<T, f32>));
+GK_FN void mma(If<sizeof(T) == 1, i32, f32>* total, const u32 (&a)[4], u32 b0, u32 b1) {
+  static_assert(__CUDA_ARCH__ >= 800 && (is_half<T> || same<T, f32> || sizeof(T) == 1));
   machine::mma(operand<T>, total, a, b0, b1);
 }
 

@@ -56,12 +56,13 @@ GK_FN void wgmma_wait() {
 }
 
 GK_FN void pin(f32&) {}
+GK_FN void pin(i32&) {}
 GK_FN void pin(u32&) {}
 
 template <class T, bool TRANSPOSE_A, bool TRANSPOSE_B, bool ADDS = true, int COUNT>
-GK_FN void wgmma(f32 (&total)[COUNT], u64 a, u64 b) {
+GK_FN void wgmma(If<sizeof(T) == 1, i32, f32> (&total)[COUNT], u64 a, u64 b) {
   static_assert(COUNT % 8 == 0 && COUNT <= 128);
-  static_assert(is_half<T> || (same<T, f32> && !TRANSPOSE_A && !TRANSPOSE_B));
+  static_assert(is_half<T> || ((same<T, f32> || sizeof(T) == 1) && !TRANSPOSE_A && !TRANSPOSE_B));
   static constexpr machine::Form form{operand<T>, 2 * COUNT, TRANSPOSE_A, TRANSPOSE_B, ADDS};
   machine::wgmma(form, total, a, nullptr, b);
 }
