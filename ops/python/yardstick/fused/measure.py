@@ -77,13 +77,13 @@ def measure_gk(reference: Reference, sets: Sequence[Tensors], notes: list[str]) 
         row["first_call_s"] = round(time.perf_counter() - start, 2)
         if sets:
             ours, before = case.step(case.ours), gk.statistics()
-            ours(*reference.inputs)
+            ours(*sets[0])
             row["plan"] = "; ".join((gk.statistics() - before).labels)
             row["us"] = time_us(ours, sets)
         if case.later:
             before, start = gk.statistics(), time.perf_counter()
             for function in case.later:
-                function(*reference.inputs)
+                function(*[x.clone() for x in reference.inputs])
             spent = f"{time.perf_counter() - start:.3f} s and {(gk.statistics() - before).compiles} compiles"
             notes.append(f"{len(case.later)} calls with a new integer argument took {spent}")
     except Exception as error:
