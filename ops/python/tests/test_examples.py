@@ -27,6 +27,8 @@ EXAMPLES = {
     "matmul": ([(130, 72), (72, 96)], {}, torch.mm),
     "softmax": ([(3, 5, 1001)], {}, lambda x: x.softmax(-1)),
 }
+# Those with tests of their own.
+APART = ["embedding", "matmul_int8", "paged_decode", "selective_scan"]
 # Relative to each value, and to the largest for sums that cancel.
 TOLERANCES = {
     torch.float16: (2**-10, 2**-18),
@@ -41,7 +43,7 @@ def load(name):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in SPECS.glob("*.gk")} == {*EXAMPLES, "embedding", "paged_decode"}
+    assert {path.stem for path in SPECS.glob("*.gk")} == {*EXAMPLES, *APART}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -80,6 +82,16 @@ def test_embedding_gives_zeros_for_a_bad_id(dtype, device):
     assert torch.equal(embedding(bad, table), torch.zeros(4, 24, device=device))
 
 
+@pytest.mark.parametrize("schedule", [None, "mma", "wgmma"])
+@pytest.mark.parametrize("sizes", [(300, 200, 400), (5, 130, 4099)])
+def test_int8_products_are_exact(schedule, sizes, device):
+    gk.set_schedule(schedule)
+    m, n, k = sizes
+    a, b = (torch.randint(-128, 128, (rows, k), dtype=torch.int8) for rows in (m, n))
+    for other in (b, b.T.contiguous().T):
+        assert torch.equal(load("matmul_int8")(a.to(device), other.to(device)).cpu(), a.int() @ b.int().T)
+
+
 def paged(dtype, device, depth):
     """Three sequences of unequal lengths, whose pages of 4 positions are shuffled."""
     q, keys, values = (torch.randn(shape).to(device, dtype) for shape in [(3, 4, depth), *[(20, 4, 2, depth)] * 2])
@@ -103,3 +115,32 @@ def test_paged_decode_has_derivatives(device):
     inputs = [x.requires_grad_() for x in inputs]
     function = functools.partial(load("paged_decode"), table=table, lengths=lengths)
     assert gradcheck(function, inputs, fast_mode=True) and gradgradcheck(function, inputs, fast_mode=True)
+
+
+def mamba_inputs(dtype, device, length, channels, states=16):
+    x, delta, gate = torch.randn(3, 2, length, channels).to(device, dtype)
+    b, c = torch.randn(2, 2, length, states).to(device, dtype)
+    wide = torch.promote_types(dtype, torch.float32)
+    return x, delta, -torch.rand(channels, states).to(device, wide), b, c, torch.randn(channels).to(device, wide), gate
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+def test_selective_scan_is_mambas(dtype, device):
+    inputs = mamba_inputs(dtype, device, 300, 24)
+    x, delta, a, b, c, skip, gate = (tensor.double() for tensor in inputs)
+    step, state, outputs = F.softplus(delta)[..., None], 0, []
+    for t in range(x.shape[1]):
+        state = (step[:, t] * a).exp() * state + step[:, t] * x[:, t, :, None] * b[:, t, None]
+        outputs.append((state * c[:, t, None]).sum(-1))
+    expected = (torch.stack(outputs, 1) + skip * x) * F.silu(gate)
+    relative, absolute = TOLERANCES[dtype]
+    result = load("selective_scan")(*inputs).double()
+    assert_close(result, expected, rtol=relative, atol=absolute * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize(("states", "check"), [(16, gradcheck), (2, gradgradcheck)])
+def test_selective_scan_has_derivatives(states, check):
+    """The second derivative of all 16 states takes minutes to derive."""
+    inputs = [tensor.clone().requires_grad_() for tensor in mamba_inputs(torch.float64, "cpu", 4, 2, states)]
+    function = gk.compile((SPECS / "selective_scan.gk").read_text().replace("16", str(states))).selective_scan
+    assert check(function, inputs, fast_mode=True)

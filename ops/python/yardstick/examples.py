@@ -91,6 +91,29 @@ def contests() -> Iterator[Contest]:
         lambda x, w, b: F.layer_norm(x, [4096], w, b),
     )
     yield against_pytorch("paged_decode", paged_cache, example("paged_decode"), gather_and_attend)
+    yield against_pytorch("matmul_int8", int8_matrices, example("matmul_int8"), lambda a, b: torch._int_mm(a, b.T))
+    yield against_pytorch("selective_scan", mamba_layer, example("selective_scan"), scan_by_doubling)
+
+
+def int8_matrices() -> Sequence[Tensor]:
+    return [torch.randint(-128, 128, (4096, 4096), dtype=torch.int8, device="cuda") for _ in range(2)]
+
+
+def mamba_layer() -> Sequence[Tensor]:
+    """One layer of the model with 370 million weights, on four sequences of 2,048."""
+    x, delta, gate = (half(4, 2048, 2048) for _ in range(3))
+    rates = -torch.arange(1.0, 17, device=x.device).repeat(2048, 1)
+    return x, delta - 4, rates, half(4, 2048, 16), half(4, 2048, 16), half(2048).float(), gate
+
+
+def scan_by_doubling(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, skip: Tensor, gate: Tensor) -> Tensor:
+    """PyTorch has no op for it, so this joins steps in pairs, with every state in memory."""
+    step = F.softplus(delta.float())[..., None]
+    slope, state = (step * a).exp(), step * x[..., None] * b[:, :, None]
+    for apart in (1 << i for i in range((x.shape[1] - 1).bit_length())):
+        state[:, apart:] += slope[:, apart:] * state[:, :-apart]
+        slope[:, apart:] = slope[:, apart:] * slope[:, :-apart]
+    return ((state * c[:, :, None]).sum(-1) + skip * x) * F.silu(gate)
 
 
 def paged_cache() -> Sequence[Tensor]:
