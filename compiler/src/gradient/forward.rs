@@ -20,6 +20,8 @@ pub struct Forward {
     pub active: BTreeSet<TensorId>,
     /// Those of them that the outputs depend on, each after those that it is computed from. A loop is listed once.
     pub order: Vec<TensorId>,
+    /// By tensor in the order, those that it is computed from.
+    pub operands: BTreeMap<TensorId, BTreeSet<TensorId>>,
     seen: BTreeSet<TensorId>,
 }
 
@@ -59,6 +61,7 @@ impl Forward {
             forward.stores.insert(tensor, lasting(graph, &stores)?);
         }
         request.outputs.iter().for_each(|&output| forward.visit(graph, output));
+        forward.drop_cancelled(graph);
         Ok(forward)
     }
 
@@ -82,6 +85,7 @@ impl Forward {
         own.retain(|id| graph.op.holds_floats(&graph.op.tensors[id.0].elem));
         if !own.is_empty() && !operands.is_disjoint(&self.active) {
             self.order.push(tensor);
+            self.operands.insert(tensor, operands);
             self.active.extend(own);
         }
     }

@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `signature` | Gives the new op its parameters and its host steps |
 //! | `forward` | Finds the stages that gradients flow through, and which of their stores last |
+//! | `cancel` | Leaves out a maximum that cancels |
 //! | `adjoint` | Gathers the gradient of each tensor |
 //! | `backward` | Takes it back through a stage or a loop |
 //! | `rules` | Takes it back through the operations of a value |
@@ -16,6 +17,7 @@
 
 mod adjoint;
 mod backward;
+mod cancel;
 mod forward;
 mod lines;
 mod rules;

@@ -114,6 +114,37 @@ def test_ties_and_zeros_follow_pytorch(expression, reference):
     assert_close(gradients(pointwise(expression), *values), gradients(reference, *values))
 
 
+WEIGHTS = [
+    "exp(x[i, #] - top)",
+    "exp(top - x[i, #])",
+    "exp(2 * (x[i, #] - top))",
+    "exp(x[i, #] - top - top)",
+    "exp((x[i, #] - top) * x[i, #])",
+    "exp(-(x[i, #] - top) / 2)",
+    "exp(x[i, #] - max(top, 0.5))",
+    "exp(x[i, #] - top) + 1",
+    "if # < 2 { exp(x[i, #] - top) } else { 0 }",
+    "if # < 2 { exp(x[i, #] - top) } else { 1 }",
+    "exp(x[i, #] - if # < 2 { top } else { 0 })",
+]
+RESULTS = ["own / total", "own * total", "own - total", "top + log(total)", "log(total) - top", "-own / (total + own)"]
+
+
+@pytest.mark.parametrize("weight", WEIGHTS)
+def test_a_maximum_gets_a_gradient_unless_it_cancels(weight):
+    rng = random.Random(weight)
+    for result, other in [(result, weight) for result in RESULTS] + [(RESULTS[0], rng.choice(WEIGHTS))]:
+        text = f"""op f(x: f64[M, N]) -> y: f64[M] {{
+            grid block i in M {{
+                let top = max_of j in N {{ x[i, j] }};
+                let (own, total) = ({other.replace("#", "0")}, sum j in N {{ {weight.replace("#", "j")} }});
+                y[i] = {result};
+            }}
+        }}"""
+        torch.manual_seed(0)
+        assert gradcheck(gk.compile(text).f, arguments("[4, 3]")), text
+
+
 def test_a_sigmoid_that_overflows_has_a_gradient():
     values = [-200.0, -90.0, 0.5, 200.0], [0.0] * 4
     assert_close(gradients(pointwise("a[i] / (1 + exp(-a[i]))"), *values), gradients(lambda a, b: F.silu(a), *values))
