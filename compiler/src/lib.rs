@@ -74,6 +74,12 @@ pub fn compile_gradient(op: &Op, request: &Request) -> Result<CompiledOp, Diagno
     CompiledOp::new(derived, Origin::Derived)
 }
 
+/// Compiles an op that gives what `op` does, and then what is worth saving for the gradients of a request.
+#[doc(hidden)]
+pub fn compile_saving(op: &Op, request: &Request) -> Option<CompiledOp> {
+    CompiledOp::new(gradient::saving(op, request)?, Origin::Written).ok()
+}
+
 fn no_gradient(op: &Op) -> String {
     format!("cannot derive the gradient of `{}`", op.name)
 }
@@ -118,10 +124,12 @@ impl Compiled {
     fn new(gk_dsl::Module { ops: written, files, warnings, .. }: gk_dsl::Module) -> Result<Self, Diagnostics> {
         let mut names: HashSet<_> = written.iter().map(|op| op.name.clone()).collect();
         let (mut ops, mut derived) = (Vec::new(), Vec::new());
-        for mut op in written {
-            if op.grad == Some(Grad::Derived) {
-                let callees = gradient::derive_lines(&mut op, &mut names);
-                derived.extend(callees.map_err(|why| why.report(&op, &no_gradient(&op)))?);
+        for mut op in written.iter().cloned() {
+            if let Some(Grad::Derived(name)) = &op.grad
+                && let Some(definition) = written.iter().find(|other| other.name == *name)
+            {
+                let callees = gradient::derive_lines(&mut op, definition, &mut names);
+                derived.extend(callees.map_err(|why| why.report(definition, &no_gradient(&op)))?);
             }
             ops.push(CompiledOp::new(op, Origin::Written)?);
         }

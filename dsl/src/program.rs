@@ -21,7 +21,10 @@ pub struct Program {
 
 pub struct File {
     pub origin: Origin,
+    /// The files whose items it sees.
     pub uses: Vec<FileId>,
+    /// Those of its `public use` lines, which its own users see too.
+    passed_on: Vec<FileId>,
     /// The path in each `use` line, with the file that it reached.
     pub use_lines: Vec<(Span, FileId)>,
     pub functions: Table<Function>,
@@ -90,7 +93,18 @@ impl Program {
             }
             next += 1;
         }
+        (0..program.files.len()).for_each(|file| program.follow_public_uses(file));
         Ok((program, errors))
+    }
+
+    fn follow_public_uses(&mut self, file: usize) {
+        let mut next = 0;
+        while let Some(used) = self.files[file].uses.get(next) {
+            for further in self.files[used.0].passed_on.clone() {
+                self.files[file].see(further);
+            }
+            next += 1;
+        }
     }
 
     fn find_file(&self, origin: &Origin) -> Option<FileId> {
@@ -108,8 +122,8 @@ impl Program {
             return Err(io::Error::other(format!("a module can have at most {} files", limits::FILES)));
         }
         self.sources.push(Source::new(path, text));
-        let (functions, ops, grads) = Default::default();
-        self.files.push(File { origin, uses: Vec::new(), use_lines: Vec::new(), functions, ops, grads });
+        let (uses, passed_on, use_lines, functions, ops, grads) = Default::default();
+        self.files.push(File { origin, uses, passed_on, use_lines, functions, ops, grads });
         Ok(FileId(self.files.len() - 1))
     }
 
@@ -119,15 +133,16 @@ impl Program {
             Item::Function(function) => insert(&mut file.functions, function, Function::name, "function"),
             Item::Op(op) => insert(&mut file.ops, op, Op::name, "op"),
             Item::Grad(grad) => insert(&mut file.grads, grad, |grad| &grad.op, "the gradient of"),
-            Item::Use(name) => {
+            Item::Use { path: name, public } => {
                 let used = self.import(id, &name.text, loader).map_err(|why| match why.kind() {
                     io::ErrorKind::NotFound => Error::new(name.span, format!("cannot find {}", name.text))
                         .hint("a path starts from the folder of this spec"),
                     _ => Error::new(name.span, format!("cannot read {}: {why}", name.text)),
                 })?;
-                self.files[id.0].use_lines.push((name.span, used));
-                let uses = &mut self.files[id.0].uses;
-                uses.extend((!uses.contains(&used)).then_some(used));
+                let file = &mut self.files[id.0];
+                file.use_lines.push((name.span, used));
+                file.passed_on.extend((public && !file.passed_on.contains(&used)).then_some(used));
+                file.see(used);
                 Ok(())
             }
         }
@@ -187,6 +202,12 @@ impl Program {
     pub fn paths(&self) -> Vec<PathBuf> {
         let own = self.files.iter().zip(&self.sources).filter(|(file, _)| matches!(file.origin, Origin::Path(_)));
         own.map(|(_, source)| source.path.clone()).collect()
+    }
+}
+
+impl File {
+    fn see(&mut self, other: FileId) {
+        self.uses.extend((!self.uses.contains(&other)).then_some(other));
     }
 }
 

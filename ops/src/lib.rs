@@ -3,6 +3,7 @@
 gk::ops!(
     "attention.gk",
     "avg_pool2d.gk",
+    "channel_sum.gk",
     "conv1d.gk",
     "conv2d.gk",
     "conv3d.gk",

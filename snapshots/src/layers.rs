@@ -45,14 +45,18 @@ pub fn calls(specs: &Specs) -> Vec<Call<'_>> {
         let op = program.op().unwrap();
         let forward = program.prepare(&line.arguments(op)).unwrap();
         if line.has("derived") {
-            let (program, upstream) = (specs.derived(&line.op), forward.outputs().cloned().map(Value::Tensor));
-            let prepared = program.prepare(&upstream.chain(line.arguments(op)).collect::<Vec<_>>()).unwrap();
+            let [saving, program] = specs.derived(&line.op);
+            let forward = saving.prepare(&line.arguments(op)).unwrap();
+            let outputs: Vec<_> = forward.outputs().cloned().map(Value::Tensor).collect();
+            let (upstream, saved) = outputs.split_at(op.outputs.len());
+            let prepared = program.prepare(&[upstream, &line.arguments(op), saved].concat()).unwrap();
+            let saving = Call { name: format!("{name} saving"), program: saving, prepared: forward, preferences };
+            calls.extend((!saved.is_empty()).then_some(saving));
             calls.push(Call { name: name.into(), program, prepared, preferences });
             continue;
         }
         let grads = if let (true, Some(Grad::Lines(lines))) = (line.has("grad"), &op.grad) { &lines[..] } else { &[] };
         let mut backward = Vec::new();
-        // A line for several gradients has the same grids as the lines for each alone.
         for grad in grads.iter().filter(|grad| grad.inputs.len() == 1 && forward.layout(grad.inputs[0]).is_some()) {
             let program = specs.get(&grad.op);
             let value = |argument| match argument {

@@ -9,6 +9,6 @@ mod specs;
 
 pub use layers::{Call, calls};
 pub use line::{Line, Operand};
-pub use specs::Specs;
+pub use specs::{Specs, training};
 #[cfg(test)]
 mod ops;

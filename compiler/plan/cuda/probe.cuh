@@ -36,19 +36,25 @@ struct LoadedShift<Shift<SLOT, SITE, DIMENSION, Affine>, Least, Most, SOURCES...
   }
 };
 
-// SLOT is an extent of the reduction or grid SCOPE.
-template <int SLOT, int SCOPE>
-struct Given {};
+// SLOT is an extent of the reduction or grid SCOPE, which is computed from what the SOURCES load.
+template <int SLOT, int SCOPE, int... SOURCES>
+struct Given {
+  static constexpr int slot = SLOT, scope = SCOPE;
+  static constexpr bool LOADS = sizeof...(SOURCES) > 0;
+  template <int SEEN>
+  static constexpr bool needs = (false || ... || (SEEN == SOURCES));
+};
 
 template <class Extents, class... Shifts>
 struct Probe;
-template <int... SLOTS, int... SCOPES, class... Shifts>
-struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
+template <class... Extents, class... Shifts>
+struct Probe<List<Extents...>, Shifts...> : AsWritten {
   static constexpr bool PROBES = true;
   // If so, it must follow the previous kernel, which may have stored what it loads.
-  static constexpr bool LOADS = (false || ... || Shifts::LOADS);
+  static constexpr bool LOADS = (false || ... || Shifts::LOADS) || (false || ... || Extents::LOADS);
   template <int SITE>
-  static constexpr bool loads = (false || ... || Shifts::template needs<SITE>);
+  static constexpr bool loads =
+      (false || ... || Shifts::template needs<SITE>) || (false || ... || Extents::template needs<SITE>);
   template <int SCOPE>
   static constexpr bool takes = true;
   Point& found;
@@ -57,7 +63,7 @@ struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
   // Fills in the slots of `p`, whose unblocked coordinates are set and whose inner ones are zero.
   template <class Grid>
   static GK_FN void complete(Point& p) {
-    if constexpr (sizeof...(SLOTS) + sizeof...(Shifts) > 0) {
+    if constexpr (sizeof...(Extents) + sizeof...(Shifts) > 0) {
       Probe probe{{}, p, p};
       Cache<> none;
       visit<Grid>(probe.origin, probe.origin, none, probe, false);
@@ -75,7 +81,7 @@ struct Probe<List<Given<SLOTS, SCOPES>...>, Shifts...> : AsWritten {
 
   template <int SCOPE, class At, class Body>
   GK_FN void each(At& at, const Body& body) {
-    ((found.at[SLOTS] = SCOPES == SCOPE ? at.point.at[SLOTS] : found.at[SLOTS]), ...);
+    ((found.at[Extents::slot] = (Extents::scope == SCOPE ? at.point : found).at[Extents::slot]), ...);
     Inside<SCOPE>::call(at.point, body);
   }
 

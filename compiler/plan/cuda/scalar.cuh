@@ -114,7 +114,9 @@ GK_FN T div(A a, B b) {
   if constexpr (is_float<T>) {
     return a / b;
   } else {
-    if (b > 0) return T(a < 0 ? ~(~T(a) / b) : a / b);
+    // With no branch on the sign, the points of a tile can share a quotient and all that follows from it.
+    const Wrapping<T> sign = -Wrapping<T>(a < 0);
+    if (b > 0) return T((Wrapping<T>(T(a)) ^ sign) / Wrapping<T>(T(b)) ^ sign);
     return b == 0 ? T(0) : b == -1 ? neg(T(a)) : T(a / b - (a % b > 0));
   }
 }
@@ -199,7 +201,6 @@ GK_FN bool in(Index value, Index extent) { return UIndex(value) < UIndex(extent 
 #define GK_MATH(name, function)                      \
   GK_FN f32 name(f32 a) { return ::function##f(a); } \
   GK_FN f64 name(f64 a) { return ::function(a); }
-GK_MATH(exp, exp)
 GK_MATH(log, log)
 GK_MATH(log1p, log1p)
 GK_MATH(expm1, expm1)
@@ -213,6 +214,15 @@ GK_MATH(floor, floor)
 GK_MATH(ceil, ceil)
 GK_MATH(round, rint)
 #undef GK_MATH
+GK_FN f64 exp(f64 a) { return ::exp(a); }
+GK_FN f32 exp(f32 a) {
+#ifdef GK_APPROXIMATE_EXP
+  // A quarter of the instructions, for a kernel that rounds its exponentials to 16 bits.
+  return ptx::exp2(a * 1.44269504f);
+#else
+  return ::expf(a);
+#endif
+}
 GK_FN f32 pow(f32 a, f32 b) { return ::powf(a, b); }
 GK_FN f64 pow(f64 a, f64 b) { return ::pow(a, b); }
 

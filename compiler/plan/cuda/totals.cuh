@@ -11,11 +11,12 @@ enum class How { SUM, MAX, MIN, PEAK, WEIGHTED, COUNT, MEAN, SQUARES };
 // What one turn of a sweep gives.
 template <class V, int COUNT>
 struct Terms {
-  Factors<V> at[COUNT];
   V rate = 1;
   // Whether the turn is within its range, and that range.
   bool counts = true;
   Index first = 0, end = Index(~UIndex(0) >> 1);
+  // Last, since GCC 12 clears the wrong bytes for padding that follows a long array, and the emulator has it clear them.
+  Factors<V> at[COUNT];
 
   GK_FN Terms& at_rate(V value) {
     rate = value;
@@ -66,7 +67,10 @@ struct Totals {
 
   template <class... Items>
   static GK_FN Turn terms(Items... items) {
-    return {{as_factors(items)...}};
+    Turn turn;
+    int k = 0;
+    ((turn.at[k++] = as_factors(items)), ...);
+    return turn;
   }
 
   static GK_FN Totals empty() { return {{identity(HOWS)...}}; }

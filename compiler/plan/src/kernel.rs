@@ -112,6 +112,9 @@ pub struct Size {
     pub witness: i64,
 }
 
+/// A kernel's parameter may have 4 KiB. This many sizes take three quarters of that, and any more are compiled in.
+const MOST_PASSED: usize = 192;
+
 impl Kernel {
     /// The source to compile, and the words to pass to it for the sizes that `varies` keeps out of that source.
     pub fn render(&self, mut varies: impl FnMut(&Size) -> bool) -> (String, Vec<i64>) {
@@ -120,7 +123,7 @@ impl Kernel {
             // Writing to a string cannot fail.
             let _ = match fragment {
                 Fragment::Text(text) => body.write_str(text),
-                Fragment::Size(size) if varies(size) => {
+                Fragment::Size(size) if (passed.len() < MOST_PASSED || passed.contains(&size)) && varies(size) => {
                     let slot = passed.iter().position(|other| *other == size).unwrap_or_else(|| {
                         passed.push(size);
                         passed.len() - 1

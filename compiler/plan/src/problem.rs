@@ -47,6 +47,8 @@ pub struct SlotInfo {
     fixed: bool,
     /// The slot that holds its extent, if it is a coordinate that does not.
     given: Option<Slot>,
+    /// The sites of the loads that such an extent is computed from.
+    pub sources: Vec<usize>,
     /// The coordinates that its extent, or as a shift its value, depends on.
     pub depends_on: Vec<Slot>,
     /// The coordinate and the divisor, if it is their quotient.
@@ -147,7 +149,15 @@ impl<'a> Problem<'a> {
 
     fn add_slot(&mut self, name: String, range: (i64, i64), depends_on: &[VarId]) -> Slot {
         let depends_on = self.slots_of(depends_on);
-        self.slots.push(SlotInfo { name, range, fixed: false, given: None, depends_on, quotient: None });
+        self.slots.push(SlotInfo {
+            name,
+            range,
+            fixed: false,
+            given: None,
+            sources: Vec::new(),
+            depends_on,
+            quotient: None,
+        });
         self.slots.len() - 1
     }
 
@@ -170,7 +180,11 @@ impl<'a> Problem<'a> {
             self.slots[slot].fixed = fixed;
             if !fixed {
                 self.slots[slot].given = Some(self.add_slot(String::new(), (0, most), &[]));
-                scope.at_top &= most < NARROW && coord.extent.as_ref().is_some_and(|e| self.reads_nothing(e));
+                // Only the point schedule can wait for a load to tell it an extent.
+                let is_sum = matches!(stmt, Some(stmt @ Stmt::Reduce(..)) if !stmt.is_dot());
+                let sources = coord.extent.as_ref().and_then(|extent| self.sources(extent));
+                scope.at_top &= most < NARROW && sources.as_ref().is_some_and(|sources| is_sum || sources.is_empty());
+                self.slots[slot].sources = sources.unwrap_or_default();
             }
             self.coordinates.insert(coord.var, slot);
             scope.slots.push(slot);
@@ -392,22 +406,23 @@ impl<'a> Problem<'a> {
     /// How many points a loop or a reduction is expected to have. One that runs from a loaded offset to another has a
     /// share of the most, as the points that choose those offsets divide a list between them.
     pub fn turns(&self, scope: usize) -> f64 {
+        self.expected(scope, self.points(scope)).min(1 << 20) as f64
+    }
+
+    /// That share of `most`.
+    pub fn expected(&self, scope: usize, most: i64) -> i64 {
         let Scope { stmt, slots, .. } = &self.scopes[scope];
-        let is_span = |coord: &Coord| coord.extent.as_ref().is_some_and(|extent| self.spans_offsets(extent));
-        let sharers = match (stmt.map(Stmt::coords), &slots[..]) {
-            (Some(coords), [first, ..]) if coords.first().is_some_and(is_span) => {
-                product(self.slots[*first].depends_on.iter().map(|&slot| self.extent(slot)))
-            }
-            _ => 1,
-        };
-        cdiv(self.points(scope), sharers.max(1)).min(1 << 20) as f64
+        let is_span = |(coord, _): &(&Coord, _)| coord.extent.as_ref().is_some_and(|extent| self.spans_offsets(extent));
+        let spans = stmt.map_or(&[][..], Stmt::coords).iter().zip(slots).filter(is_span);
+        let sharers = spans.flat_map(|(_, &slot)| &self.slots[slot].depends_on).map(|&slot| self.extent(slot));
+        cdiv(most, product(sharers).max(1))
     }
 
     /// Whether an extent is at most the difference of two elements of one tensor.
     fn spans_offsets(&self, extent: &Expr) -> bool {
         let view = |expr| {
             let mut expr = self.resolve(expr);
-            while let ExprKind::Cast(inner) = &expr.kind {
+            while let ExprKind::Cast(inner) | ExprKind::Binary(Binary::Min | Binary::Max, inner, _) = &expr.kind {
                 expr = self.resolve(inner);
             }
             if let ExprKind::Load(id, _) = expr.kind { Some(self.sites[id.0].view) } else { None }
@@ -433,8 +448,9 @@ impl<'a> Problem<'a> {
 
     /// Whether it steers, and not by way of loads. Its neighbouring values then tend to reach neighbouring memory.
     pub fn is_phase(&self, slot: Slot) -> bool {
-        let mut loaded = self.shifts.iter().filter(|shift| !shift.sources.is_empty());
-        self.steers(slot) && loaded.all(|shift| !self.slots[shift.slot].depends_on.contains(&slot))
+        let shifts = self.shifts.iter().filter(|shift| !shift.sources.is_empty()).map(|shift| &self.slots[shift.slot]);
+        let mut loaded = shifts.chain(self.slots.iter().filter(|info| !info.sources.is_empty()));
+        self.steers(slot) && loaded.all(|info| !info.depends_on.contains(&slot))
     }
 
     /// The sites that can run, with their numbers.

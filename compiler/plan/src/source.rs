@@ -135,7 +135,9 @@ impl Problem<'_> {
     /// The `gk::Probe` that finds every shift, and the extents of the given scopes.
     pub fn probe(&self, scopes: &[usize]) -> Code {
         let given = scopes.iter().flat_map(|&scope| {
-            self.scopes[scope].slots.iter().filter_map(move |&slot| Some(cpp!("Given", self.axis(slot).given?, scope)))
+            self.scopes[scope].slots.iter().filter_map(move |&slot| {
+                Some(cpp!("Given", self.axis(slot).given?, scope; self.slots[slot].sources.iter().map(|&site| site.into())))
+            })
         });
         let shifts = self.shifts.iter().map(|shift| {
             let name = format!("shift {}", shift.slot);

@@ -27,6 +27,15 @@ pub fn of(expr: &Expr) -> f64 {
     own + expr.children().into_iter().map(of).sum::<f64>()
 }
 
+/// What some statements take less where an exponential is two instructions.
+pub fn saved_by_approximate_exp(block: &[Stmt]) -> f64 {
+    let mut saved = 0.0;
+    for expr in block.iter().filter(|stmt| !stmt.is_scope()).flat_map(Stmt::exprs) {
+        expr.walk(&mut |inner| saved += if matches!(inner.kind, ExprKind::Unary(Unary::Exp, _)) { 6.0 } else { 0.0 });
+    }
+    saved
+}
+
 fn is_integer(ty: &Type) -> bool {
     matches!(ty, Type::Value(Elem::Fixed(dtype)) if dtype.is_integer())
 }

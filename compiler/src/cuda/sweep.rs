@@ -14,7 +14,9 @@ impl Emitter<'_> {
 
     pub(super) fn sweep(&mut self, sweep: &Sweep, at: Location, coords: &[Coord], body: &[Stmt]) {
         let call = format!("auto swept = gk::sweep<{}, Totals>", self.scopes + 1);
-        self.scope(&call, at, coords, sweep.terms(body), |emitter| emitter.return_terms(sweep, &coords[0]));
+        self.scope(&call, at, coords, sweep.terms(body), |emitter| {
+            emitter.return_terms(sweep, &coords[coords.len() - 1])
+        });
         for (position, total) in sweep.totals.iter().enumerate() {
             self.line(&format!("{} = swept.at[{position}];", self.names.var(total.var)));
         }

@@ -1,6 +1,6 @@
 //! The gradient of a tensor, its *adjoint*, from the stages that add to it.
 
-use gk_ir::{Binary, Coord, Expr, Reduction, Step, Stmt, TensorId, Term, Type, VarId};
+use gk_ir::{Binary, Coord, Dim, Expr, ExprKind, Reduction, Role, Step, Stmt, TensorId, Term, Type, Unary, VarId};
 
 use super::backward::Backward;
 use super::forward::moved;
@@ -19,13 +19,21 @@ pub struct Adjoint {
     element: Vec<VarId>,
     guards: Vec<Expr>,
     source: Source,
+    /// Whether a zero in it may stand for a guard that it has lost.
+    pub has_gaps: bool,
+}
+
+/// What a stage adds to an element, if each of its subscripts is a coordinate of its own.
+struct Part {
+    /// The conditions on the element.
+    guards: Vec<Expr>,
+    /// The terms, with the coordinates and the guards that are left.
+    terms: Option<Stage>,
 }
 
 enum Source {
-    /// The caller's tensor.
-    Upstream(TensorId),
-    /// Scratch memory, which is zero where nothing was added.
-    Scattered(TensorId),
+    /// The caller's tensor, or scratch memory that is zero where nothing was added.
+    Stored(TensorId),
     Computed(Expr),
 }
 
@@ -35,20 +43,16 @@ impl Adjoint {
         let values: Values = self.element.iter().copied().zip(stage.place.subscripts.clone()).collect();
         graph.substitute(&mut guards, values.clone());
         let value = match self.source {
-            Source::Upstream(tensor) | Source::Scattered(tensor) => graph.load(stage.at, moved(&stage.place, tensor)),
+            Source::Stored(tensor) => graph.load(stage.at, moved(&stage.place, tensor)),
             Source::Computed(ref value) => {
                 let mut value = value.clone();
                 graph.substitute([&mut value], values);
                 value
             }
         };
-        let guards: Vec<_> = guards.iter().flat_map(|guard| graph.conjuncts(guard)).collect();
+        let mut guards: Vec<_> = guards.iter().flat_map(|guard| graph.conjuncts(guard)).collect();
+        guards.retain(|guard| stage.coords.iter().all(|&id| *guard != has_points(graph, id)));
         Guarded { guards: stage.guards.clone(), value }.under(&guards)
-    }
-
-    /// Whether a zero in it may stand for a guard that it has lost.
-    pub fn has_gaps(&self) -> bool {
-        matches!(self.source, Source::Scattered(_))
     }
 }
 
@@ -56,29 +60,31 @@ impl Backward<'_, '_> {
     /// `None` if no gradient has reached the tensor. One that is stored to through a mirror must be in memory.
     pub fn adjoint(&mut self, tensor: TensorId, is_mirrored: bool) -> Result<Option<Adjoint>, Unsupported> {
         if let Some(&upstream) = self.upstream.get(&tensor) {
-            return Ok(Some(Adjoint { element: Vec::new(), guards: Vec::new(), source: Source::Upstream(upstream) }));
+            let (element, guards) = Default::default();
+            return Ok(Some(Adjoint { element, guards, source: Source::Stored(upstream), has_gaps: false }));
         }
         let Some(stages) = self.additions.get(&tensor).cloned() else { return Ok(None) };
-        let gk_ir::Tensor { elem, dims, .. } = self.graph.op.tensors[tensor.0].clone();
-        let element: Vec<_> = dims.iter().map(|dim| self.graph.along("at", dim.clone())).collect();
+        let gk_ir::Tensor { elem, dims, role, .. } = self.graph.op.tensors[tensor.0].clone();
+        let along = |(subscript, dim): (_, &Dim)| self.graph.along_like(subscript, dim.clone());
+        let element: Vec<_> = stages[0].place.subscripts.iter().zip(&dims).map(along).collect();
         let is_mirrored = is_mirrored || stages.iter().any(|stage| stage.place.view.mirror.is_some());
 
-        let (parts, are_whole): (Vec<_>, Vec<_>) = stages.iter().map(|stage| self.by_element(stage, &element)).unzip();
-        if !is_mirrored && are_whole.into_iter().all(|is_whole| is_whole) {
-            let adjoint = |Guarded { guards, value }| Adjoint { element, guards, source: Source::Computed(value) };
-            return Ok(self.graph.merged(parts).map(adjoint));
+        let name = gradient_name(self.graph.op, tensor);
+        let parts: Vec<_> = stages.iter().map(|stage| self.by_element(stage, &element)).collect();
+        if !is_mirrored && parts.iter().all(|part| part.terms.is_some()) {
+            return self.summed(tensor, &name, element, parts);
         }
         let guards = if is_mirrored { Vec::new() } else { shared(parts.iter().map(|part| &part.guards[..])) };
-        let name = gradient_name(self.graph.op, tensor);
         let scratch = self.graph.scratch(&name, holder(&Type::Value(elem)), dims);
+        if let Role::Fresh { like, .. } = role {
+            self.graph.op.tensors[scratch.0].role = Role::Fresh { like, fill: None };
+        }
         self.graph.steps.push(Step::Allocate(scratch));
         self.scatter(tensor, scratch)?;
-        Ok(Some(Adjoint { element, guards, source: Source::Scattered(scratch) }))
+        Ok(Some(Adjoint { element, guards, source: Source::Stored(scratch), has_gaps: true }))
     }
 
-    /// What a stage adds to an element, and whether that is the whole of it, as it is if each of its points has an
-    /// element of its own. Otherwise only the guards mean anything.
-    fn by_element(&mut self, stage: &Stage, element: &[VarId]) -> (Guarded, bool) {
+    fn by_element(&mut self, stage: &Stage, element: &[VarId]) -> Part {
         let graph = &mut *self.graph;
         let (mut values, mut guards) = (Values::new(), Vec::new());
         for (subscript, &id) in stage.place.subscripts.iter().zip(element) {
@@ -88,12 +94,48 @@ impl Backward<'_, '_> {
                 guards.extend(extent.map(|extent| Expr::binary(Binary::In, graph.at(id), extent)));
             }
         }
-        let is_whole = values.len() == element.len() && values.len() == stage.coords.len();
-        let is_known = |guard: &&Expr| graph.coords_of([*guard]).iter().all(|id| values.contains_key(id));
-        guards.extend(stage.guards.iter().filter(is_known).cloned());
-        let mut value = graph.value(stage.term());
-        graph.substitute(guards.iter_mut().chain([&mut value]), values);
-        (Guarded { guards: guards.iter().flat_map(|guard| graph.conjuncts(guard)).collect(), value }, is_whole)
+        let (mut terms, is_plain) = (stage.clone(), values.len() == element.len());
+        terms.coords.retain(|id| !values.contains_key(id));
+        guards.extend(
+            terms.guards.extract_if(.., |guard| graph.coords_of([&*guard]).iter().all(|id| values.contains_key(id))),
+        );
+        graph.substitute(guards.iter_mut().chain(terms.values_mut()), values);
+        Part {
+            guards: guards.iter().flat_map(|guard| graph.conjuncts(guard)).collect(),
+            terms: is_plain.then_some(terms),
+        }
+    }
+
+    /// The gradient as a value. Each part that has coordinates left is a reduction.
+    fn summed(
+        &mut self,
+        tensor: TensorId,
+        name: &str,
+        element: Vec<VarId>,
+        parts: Vec<Part>,
+    ) -> Result<Option<Adjoint>, Unsupported> {
+        let (graph, mut gradients, mut has_gaps) = (&mut *self.graph, Vec::new(), false);
+        let is_recomputed = graph.is_recomputed(tensor);
+        for (mut guards, mut terms) in parts.into_iter().filter_map(|part| Some((part.guards, part.terms?))) {
+            let mut value = graph.value(terms.term());
+            if !terms.coords.is_empty() {
+                has_gaps |= !terms.guards.is_empty();
+                let may_be_empty =
+                    terms.coords.iter().filter(|&&id| !matches!(graph.extent(id).kind, ExprKind::Int(1..)));
+                guards.extend(may_be_empty.map(|&id| has_points(graph, id)));
+                let constants = take_constants(graph, &mut terms);
+                value = graph.reduce(name, terms)?;
+                if is_recomputed {
+                    graph.inline(&value);
+                }
+                value =
+                    constants.into_iter().fold(value, |all, (operator, c)| graph.value(Expr::binary(operator, all, c)));
+            }
+            gradients.push(Guarded { guards, value });
+        }
+        let adjoint =
+            |Guarded { guards, value }| Adjoint { element, guards, source: Source::Computed(value), has_gaps };
+        Ok(graph.merged(gradients).map(adjoint))
     }
 
     /// Launches one grid that adds all of a tensor's gradient into `target`.
@@ -120,6 +162,40 @@ impl Backward<'_, '_> {
         graph.launch(Draft { accumulated: vec![target], ..Draft::new(block.at, axes, block.body) });
         Ok(())
     }
+}
+
+fn has_points(graph: &Graph<'_>, coord: VarId) -> Expr {
+    Expr::binary(Binary::Gt, graph.extent(coord), 0.into())
+}
+
+/// Takes out of a sum the factors and divisors that are the same for all its terms. A sum with guards keeps them, since it
+/// may have no terms, and they may then be infinite.
+fn take_constants(graph: &mut Graph<'_>, sum: &mut Stage) -> Vec<(Binary, Expr)> {
+    let ([term], true) = (&mut sum.factors[..], sum.guards.is_empty()) else { return Vec::new() };
+    let mut factors = Vec::new();
+    while graph.depends_on(term, &sum.coords) {
+        *term = match graph.operation(term).kind.clone() {
+            ExprKind::Binary(Binary::Mul, a, b) if !graph.depends_on(&a, &sum.coords) => {
+                factors.push((Binary::Mul, *a));
+                *b
+            }
+            ExprKind::Binary(operator @ (Binary::Mul | Binary::Div), a, b) if graph.depends_on(&a, &sum.coords) => {
+                factors.push((operator, *b));
+                *a
+            }
+            ExprKind::Unary(Unary::Neg, a) => {
+                factors.push((Binary::Mul, Expr::int(-1, a.ty.clone())));
+                *a
+            }
+            _ => break,
+        };
+    }
+    let (moving, constants): (Vec<_>, Vec<_>) =
+        factors.into_iter().rev().partition(|(_, factor)| graph.depends_on(factor, &sum.coords));
+    *term = moving
+        .into_iter()
+        .fold(term.clone(), |all, (operator, factor)| graph.value(Expr::binary(operator, all, factor)));
+    constants
 }
 
 fn add(graph: &mut Graph<'_>, block: &mut Block, place: &Place, factors: &[Expr], summed: &[VarId]) {

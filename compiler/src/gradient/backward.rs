@@ -1,21 +1,21 @@
 //! Takes the gradient of a tensor back through the stages or the loop that computed it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use gk_ir::{Binary, Expr, ExprKind, TensorId, Type, Unary, VarId};
 
 use super::adjoint::Adjoint;
+use super::forward::Forward;
 use super::rules::{Flow, Guarded, unless_zero};
 use super::signature::gradient_name;
 use crate::lower::Unsupported;
-use crate::lower::graph::{FIRST_MARKER, Graph, element};
+use crate::lower::graph::{Graph, element};
 use crate::lower::stage::{Carried, Combine, Definition, Loop, Stage};
-use crate::passes::materialize::holder;
 
 pub struct Backward<'g, 'a> {
     pub graph: &'g mut Graph<'a>,
-    active: &'g BTreeSet<TensorId>,
+    forward: &'g Forward,
     /// By output, the parameter that has its gradient.
     pub upstream: BTreeMap<TensorId, TensorId>,
     /// By tensor, the stages that add to its gradient. Their places are still in the tensor itself.
@@ -23,12 +23,8 @@ pub struct Backward<'g, 'a> {
 }
 
 impl<'g, 'a> Backward<'g, 'a> {
-    pub fn new(
-        graph: &'g mut Graph<'a>,
-        active: &'g BTreeSet<TensorId>,
-        upstream: BTreeMap<TensorId, TensorId>,
-    ) -> Self {
-        Self { graph, active, upstream, additions: BTreeMap::new() }
+    pub fn new(graph: &'g mut Graph<'a>, forward: &'g Forward, upstream: BTreeMap<TensorId, TensorId>) -> Self {
+        Self { graph, forward, upstream, additions: BTreeMap::new() }
     }
 
     /// All that loads from the tensor must have been taken back by now. `stores` are the spec's own, if it has any.
@@ -41,7 +37,7 @@ impl<'g, 'a> Backward<'g, 'a> {
         }
     }
 
-    fn stages(&mut self, stages: &[Stage]) -> Result<(), Unsupported> {
+    pub fn stages(&mut self, stages: &[Stage]) -> Result<(), Unsupported> {
         let is_mirrored = stages.iter().any(|stage| stage.place.view.mirror.is_some());
         let Some(adjoint) = self.adjoint(stages[0].place.view.tensor, is_mirrored)? else { return Ok(()) };
         stages.iter().try_for_each(|stage| self.stage(stage, &adjoint))
@@ -49,47 +45,28 @@ impl<'g, 'a> Backward<'g, 'a> {
 
     fn stage(&mut self, stage: &Stage, adjoint: &Adjoint) -> Result<(), Unsupported> {
         let mut seed = adjoint.at(self.graph, stage);
-        if let [left, right] = &stage.factors[..] {
-            // PyTorch too multiplies a product's gradient in the type of its factors, as the tensor cores need.
-            let [stored, other, own] = [left, right, &seed.value].map(|factor| self.graph.storage(factor));
-            if let Some(elem) = stored.filter(|elem| other.as_ref() == Some(elem) && own.as_ref() != Some(elem)) {
-                seed.value = self.graph.value(seed.value.cast(Type::Value(elem)));
-            }
-            seed = self.with_result_guards(stage, seed);
-            // A computed gradient is worked out once for the products of both factors.
-            if self.graph.source(&seed.value).is_none() {
-                seed.value = self.graph.keep("dproduct", stage.at, seed.value)?;
-            }
-            return [(left, right), (right, left)]
-                .into_iter()
-                .try_for_each(|(own, other)| self.factor(stage, own, other, &seed));
+        if stage.factors.len() == 2 {
+            return self.product(stage, seed);
         }
         if matches!(stage.combine, Combine::Max | Combine::Min) {
             seed = self.share_among_ties(stage, &seed)?;
         }
-        let flows = self.flows(vec![(stage.factors[0].clone(), seed)], adjoint.has_gaps());
+        // All the terms of a sum have one gradient, so the arithmetic for it is done once.
+        let (graph, tensor) = (&mut *self.graph, stage.place.view.tensor);
+        let is_sum = matches!(graph.definitions.get(&tensor), Some(Definition::Reduction(_)));
+        if is_sum && graph.source(&seed.value).is_none() && !graph.is_recomputed(tensor) {
+            seed.value = graph.keep(&gradient_name(graph.op, tensor), stage.at, seed.value)?;
+        }
+        let flows = self.flows(vec![(stage.factors[0].clone(), seed)], adjoint.has_gaps);
         flows.into_iter().for_each(|flow| self.add(&stage.coords, flow, None));
         Ok(())
     }
 
-    /// A guard on single results of a `dot`, as after a ReLU, can hold back no element of a factor. It becomes a zero in
-    /// the gradient, so that the products need not test it.
-    fn with_result_guards(&mut self, stage: &Stage, Guarded { guards, value }: Guarded) -> Guarded {
-        let graph = &mut *self.graph;
-        let result = graph.coords_of(&stage.place.subscripts);
-        let factors: Vec<_> = stage.factors.iter().map(|factor| graph.coords_of([factor])).collect();
-        let (own, guards): (Vec<_>, Vec<_>) = guards.into_iter().partition(|guard| {
-            let used = graph.coords_of([guard]);
-            used.is_subset(&result) && !factors.iter().any(|factor| used.is_subset(factor))
-        });
-        Guarded { guards, value: graph.guarded(own, value) }
-    }
-
     /// With `has_gaps`, a zero among the seeds may stand for a mask, and so must hold back a NaN.
-    fn flows(&mut self, seeds: Vec<(Expr, Guarded)>, has_gaps: bool) -> Vec<Flow> {
+    pub fn flows(&mut self, seeds: Vec<(Expr, Guarded)>, has_gaps: bool) -> Vec<Flow> {
         let sizes = seeds.iter().map(|(_, seed)| Expr::unary(Unary::Abs, seed.value.clone()).cast(Type::FLOAT));
         let gate = if let [(_, only)] = &seeds[..] { Some(only.value.clone()) } else { sizes.reduce(|a, b| a + b) };
-        let mut flows = self.graph.flows(seeds, self.active);
+        let mut flows = self.graph.flows(seeds, self.forward);
         if let Some(gate) = gate.filter(|_| has_gaps) {
             for Flow { gradient, .. } in flows.iter_mut().filter(|flow| flow.gradient.value != gate) {
                 gradient.value = self.graph.value(unless_zero(&gate, gradient.value.clone()));
@@ -98,7 +75,7 @@ impl<'g, 'a> Backward<'g, 'a> {
         flows
     }
 
-    fn add(&mut self, coords: &[VarId], Flow { at, place, gradient }: Flow, other: Option<&Expr>) {
+    pub fn add(&mut self, coords: &[VarId], Flow { at, place, gradient }: Flow, other: Option<&Expr>) {
         // An absent input's gradient is never used.
         let guards =
             gradient.guards.into_iter().filter(|guard| guard.kind != ExprKind::Present(place.view.tensor)).collect();
@@ -107,35 +84,15 @@ impl<'g, 'a> Backward<'g, 'a> {
         self.additions.entry(stage.place.view.tensor).or_default().push(stage);
     }
 
-    /// The gradient of one factor of a `dot` is a `dot` with the other.
-    fn factor(&mut self, stage: &Stage, own: &Expr, other: &Expr, seed: &Guarded) -> Result<(), Unsupported> {
-        let marker = Expr::var(VarId(FIRST_MARKER), own.ty.clone());
-        let flows = self.flows(vec![(own.clone(), Guarded { value: marker.clone(), ..seed.clone() })], false);
-        if flows.iter().all(|flow| flow.gradient.value == marker) {
-            for mut flow in flows {
-                flow.gradient.value = seed.value.clone();
-                self.add(&stage.coords, flow, Some(other));
-            }
-            return Ok(());
-        }
-        // The factor is computed, so its own gradient is summed first, as if it were a tensor.
-        let coords = Vec::from_iter(self.graph.coords_of([own]));
-        let dims = self.graph.shape(stage.at, &coords)?;
-        let place = element(self.graph.scratch("factor", holder(&own.ty), dims), self.graph.points(&coords));
-        self.add(&stage.coords, Flow { at: stage.at, place: place.clone(), gradient: seed.clone() }, Some(other));
-        let (guards, factors) = (Vec::new(), vec![own.clone()]);
-        self.stages(&[Stage { at: stage.at, coords, guards, place, combine: Combine::Store, factors }])
-    }
-
     /// The terms that equal a maximum or a minimum get equal parts of its gradient.
     fn share_among_ties(&mut self, stage: &Stage, seed: &Guarded) -> Result<Guarded, Unsupported> {
         let graph = &mut *self.graph;
-        let mut own = Stage { coords: stage.coords[stage.place.subscripts.len()..].into(), ..stage.clone() };
+        let mut own = Stage { coords: stage.summed().into(), ..stage.clone() };
         // Two kernels may round the same arithmetic differently, so terms that have any are compared from memory.
         let rounds = |(_, operation): &(VarId, Expr)| match operation.kind {
             ExprKind::Unary(Unary::Neg | Unary::Abs, _) | ExprKind::Binary(Binary::Min | Binary::Max, ..) => false,
             ExprKind::Unary(..) | ExprKind::Binary(..) => graph.op.is_float(&operation.ty),
-            _ => false,
+            _ => graph.source(operation).is_some_and(|place| graph.is_recomputed(place.view.tensor)),
         };
         if graph.reach(&own.factors).iter().any(rounds) {
             own.factors = vec![graph.keep("terms", own.at, own.term())?];
@@ -149,7 +106,7 @@ impl<'g, 'a> Backward<'g, 'a> {
 
     /// The gradients of a loop's variables are carried by another loop, which runs from the last turn to the first.
     fn unwind(&mut self, Loop { at, coords, turn, carried }: &Loop) -> Result<(), Unsupported> {
-        let carried: Vec<_> = carried.iter().filter(|one| self.active.contains(&one.history)).collect();
+        let carried: Vec<_> = carried.iter().filter(|one| self.forward.active.contains(&one.history)).collect();
         let (length, back, points) = (self.graph.count(*turn), self.graph.twin(*turn), self.graph.points(coords));
         let [mirrored, turn_of_back] =
             [*turn, back].map(|id| self.graph.value(length.clone() - 1.into() - self.graph.at(id)));

@@ -80,7 +80,7 @@ impl Moved<'_, '_> {
     /// A sum scales as its terms do, if they all do so alike.
     fn reduction(&mut self, stage: &Stage) -> Result<(), Unknown> {
         let Some(tangent) = self.term(stage) else { return Ok(()) };
-        let varies = self.graph.depends_on(&tangent.step, &stage.coords[stage.place.subscripts.len()..]);
+        let varies = self.graph.depends_on(&tangent.step, stage.summed());
         if varies || !tangent.scales || stage.combine != Combine::Add {
             return Err(Unknown);
         }

@@ -7,7 +7,7 @@ use gk_ir::{Binary, DType, Elem, Expr, Grid, Step, TensorId, Type, View};
 use super::Request;
 use crate::lower::Unsupported;
 use crate::lower::flatten::Store;
-use crate::lower::graph::Graph;
+use crate::lower::graph::{Graph, element};
 use crate::lower::solve::Pivot;
 use crate::lower::stage::{Combine, Definition, Stage};
 use crate::passes::draft::Place;
@@ -22,11 +22,19 @@ pub struct Forward {
     pub order: Vec<TensorId>,
     /// By tensor in the order, those that it is computed from.
     pub operands: BTreeMap<TensorId, BTreeSet<TensorId>>,
+    /// By value, a load of it from a saved output.
+    pub results: BTreeMap<Expr, Expr>,
     seen: BTreeSet<TensorId>,
 }
 
 impl Forward {
-    pub fn new(graph: &mut Graph<'_>, grids: &[Grid], request: &Request) -> Result<Self, Unsupported> {
+    /// `saved` has the parameter for each output that is given.
+    pub fn new(
+        graph: &mut Graph<'_>,
+        grids: &[Grid],
+        request: &Request,
+        saved: &BTreeMap<TensorId, TensorId>,
+    ) -> Result<Self, Unsupported> {
         let drafts: Vec<_> = grids.iter().map(|grid| graph.open(grid)).collect();
         let (mut reached, mut read) = (BTreeSet::from_iter(request.inputs.clone()), BTreeSet::new());
         let (mut parts, mut reused) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
@@ -51,7 +59,9 @@ impl Forward {
 
         let mut stores = BTreeMap::<_, Vec<_>>::new();
         for draft in &drafts {
-            let part = graph.part(draft, |tensor| reached.contains(&tensor) && needed.contains(&tensor));
+            let is_wanted =
+                |tensor| reached.contains(&tensor) && needed.contains(&tensor) || saved.contains_key(&tensor);
+            let part = graph.part(draft, is_wanted);
             for store in graph.flatten(&part)? {
                 stores.entry(store.stage.place.view.tensor).or_default().push(store);
             }
@@ -62,7 +72,34 @@ impl Forward {
         }
         request.outputs.iter().for_each(|&output| forward.visit(graph, output));
         forward.drop_cancelled(graph);
+        inline_nested_products(graph);
+        saved.iter().for_each(|(&output, &parameter)| _ = forward.reuse(graph, output, parameter));
         Ok(forward)
+    }
+
+    /// If an output holds a reduction's results, makes each load of those one from its parameter. If it holds what is
+    /// computed from a `dot`, notes it among the `results`.
+    fn reuse(&mut self, graph: &mut Graph<'_>, output: TensorId, parameter: TensorId) -> Option<()> {
+        let [stage @ Stage { combine: Combine::Store, .. }] = &self.stores.get(&output)?[..] else { return None };
+        stage.guards.is_empty().then_some(())?;
+        let (value, load) = (&stage.factors[0], graph.load(stage.at, moved(&stage.place, parameter)));
+        let is_product = |tensor| matches!(graph.definitions.get(&tensor), Some(Definition::Reduction(sum)) if sum.factors.len() == 2);
+        if graph.tensors_of([value]).into_iter().any(is_product) {
+            self.results.insert(value.clone(), load.clone());
+        }
+        let Place { view: View { tensor, .. }, subscripts } = graph.source(value)?.clone();
+        let Definition::Reduction(reduction) = graph.definitions.get(&tensor)? else { return None };
+        let coords: Vec<_> =
+            subscripts.iter().map(|subscript| graph.as_coordinate(subscript)).collect::<Option<_>>()?;
+        // Ties are found by equality, which another kernel's rounding would upset.
+        let finds_ties = reduction.combine != Combine::Add && self.active.contains(&tensor);
+        let is_exact = graph.op.tensors[output.0].elem == graph.op.tensors[tensor.0].elem;
+        if finds_ties || !is_exact || coords != stage.coords {
+            return None;
+        }
+        let (place, factors) = (element(tensor, subscripts), vec![load]);
+        graph.inlined.insert(tensor, Stage { place, factors, combine: Combine::Add, ..stage.clone() });
+        Some(())
     }
 
     fn visit(&mut self, graph: &Graph<'_>, tensor: TensorId) {
@@ -89,6 +126,25 @@ impl Forward {
             self.active.extend(own);
         }
     }
+}
+
+/// A `dot` that moves with a reduction round it, as attention's scores do, can have far more results than any of the op's
+/// tensors has elements. The forward op keeps none of them, and so nor does its gradient.
+fn inline_nested_products(graph: &mut Graph<'_>) {
+    let mut nested = BTreeMap::new();
+    for definition in graph.definitions.values() {
+        let Definition::Reduction(outer) = definition else { continue };
+        for (_, operation) in graph.reach(outer.values()) {
+            if let Some(place) = graph.source(&operation)
+                && let Some(Definition::Reduction(inner)) = graph.definitions.get(&place.view.tensor)
+                && inner.factors.len() == 2
+                && graph.depends_on(&operation, outer.summed())
+            {
+                nested.insert(place.view.tensor, inner.clone());
+            }
+        }
+    }
+    graph.inlined.extend(nested);
 }
 
 /// The stores to one tensor, each guarded by the condition that no later one overwrites it.

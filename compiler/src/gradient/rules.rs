@@ -3,11 +3,12 @@
 //! A gradient carries the conditions under which it counts, and is never multiplied by a zero in their place. So the NaN
 //! or the infinity on the side of an `if` that was not taken reaches no gradient.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use gk_ir::{Binary, Expr, ExprKind, Location, TensorId, Type, Unary, VarId};
+use gk_ir::{Binary, Expr, ExprKind, Location, Type, Unary, VarId};
 
+use super::forward::Forward;
 use crate::lower::graph::{Graph, held};
 use crate::passes::draft::{Place, as_var};
 use crate::passes::materialize::holder;
@@ -31,7 +32,9 @@ type Partial = (Expr, Option<Expr>, Expr);
 
 impl Graph<'_> {
     /// The gradients of the loads from `active` tensors, given those of some values.
-    pub fn flows(&mut self, seeds: Vec<(Expr, Guarded)>, active: &BTreeSet<TensorId>) -> Vec<Flow> {
+    pub fn flows(&mut self, seeds: Vec<(Expr, Guarded)>, Forward { active, results, .. }: &Forward) -> Vec<Flow> {
+        let result = seeds.first().and_then(|(value, _)| results.get(value));
+        let mut at_result = Vec::from_iter(seeds.first().and_then(|(value, _)| as_var(value)));
         let nodes = self.reach(seeds.iter().map(|(value, _)| value));
         let mut pending = HashMap::<VarId, Vec<Guarded>>::new();
         for (id, operation) in nodes.iter().filter(|(_, operation)| self.op.is_float(&operation.ty)) {
@@ -47,7 +50,14 @@ impl Graph<'_> {
 
         let mut flows = Vec::new();
         for (id, operation) in nodes.into_iter().rev() {
-            let Some(gradient) = pending.remove(&id).and_then(|parts| self.merged(parts)) else { continue };
+            let parts = pending.remove(&id).unwrap_or_default();
+            // The side of an `if` is the saved result wherever it has a gradient, unless something else uses it too.
+            let result = result.filter(|_| parts.len() == 1 && at_result.contains(&id));
+            if let (Some(_), ExprKind::Select(_, a, b)) = (result, &operation.kind) {
+                at_result.extend([a, b].into_iter().flat_map(|side| as_var(side)));
+            }
+            let Some(gradient) = self.merged(parts) else { continue };
+            let (own, g) = (Expr::var(id, held(&operation.ty)), gradient.value.clone());
             let partials = match &operation.kind {
                 ExprKind::Load(access, outside) => {
                     let (at, place) = (self.location(*access), self.place(*access).clone());
@@ -60,7 +70,14 @@ impl Graph<'_> {
                         missed.map(|(outside, inside)| ((**outside).clone(), Some(!inside), gradient.value.clone())),
                     )
                 }
-                _ => partials(&operation, Expr::var(id, held(&operation.ty)), gradient.value.clone()),
+                // In `1 / (1 + exp(-x))`, the exponential's overflow has made its own gradient vanish.
+                ExprKind::Unary(Unary::Exp | Unary::Expm1, _)
+                    if self.reach([&g]).iter().any(|(used, _)| *used == id) =>
+                {
+                    let partials = partials(&operation, own, g.clone()).into_iter();
+                    partials.map(|(operand, guard, value)| (operand, guard, unless_zero(&g, value))).collect()
+                }
+                _ => partials(&operation, result.cloned().unwrap_or_else(|| cheaper(&operation, own)), g),
             };
             for (operand, guard, value) in partials {
                 let Some(parts) = as_var(&operand).and_then(|id| pending.get_mut(&id)) else { continue };
@@ -80,10 +97,24 @@ impl Graph<'_> {
             let holds = Expr::all(own.clone()).unwrap_or(Expr::int(1, Type::BOOL));
             either = self.value(Expr::binary(Binary::Or, either, holds));
             let value = self.guarded(own, value);
-            total = Some(total.map_or(value.clone(), |total| self.value(total + value)));
+            total = Some(total.map_or(value.clone(), |total| self.factored_sum(total, value)));
         }
         guards.extend(self.conjuncts(&either));
         Some(Guarded { guards, value: total? })
+    }
+
+    /// `a + b`, with the last factors that they share taken out. The chain rule puts its factors last.
+    fn factored_sum(&mut self, mut a: Expr, mut b: Expr) -> Expr {
+        let mut shared = Vec::new();
+        while let [ExprKind::Binary(Binary::Mul, x, c), ExprKind::Binary(Binary::Mul, y, d)] =
+            [&a, &b].map(|value| self.operation(value).kind.clone())
+            && c == d
+        {
+            (a, b) = (*x, *y);
+            shared.push(*c);
+        }
+        let sum = self.value(a + b);
+        shared.into_iter().rfold(sum, |product, factor| self.value(product * factor))
     }
 }
 
@@ -114,6 +145,15 @@ pub fn unless_zero(gradient: &Expr, product: Expr) -> Expr {
     Expr::select(is_void, zero.clone(), product, zero.ty)
 }
 
+/// A quotient's gradients take one division in all, and none for each point if the divisor is the same at many.
+fn cheaper(operation: &Expr, result: Expr) -> Expr {
+    if let ExprKind::Binary(Binary::Div, a, b) = &operation.kind { (**a).clone() * reciprocal(b) } else { result }
+}
+
+fn reciprocal(value: &Expr) -> Expr {
+    Expr::int(1, value.ty.clone()) / value.clone()
+}
+
 /// What the gradient `g` of an operation's result `y` gives to each operand. Ties and zeros follow PyTorch.
 fn partials(operation: &Expr, y: Expr, g: Expr) -> Vec<Partial> {
     let ty = y.ty.clone();
@@ -134,9 +174,8 @@ fn partials(operation: &Expr, y: Expr, g: Expr) -> Vec<Partial> {
                 Unary::Abs => {
                     choose(test(Binary::Gt, &a, &zero), g.clone(), choose(test(Binary::Lt, &a, &zero), -g, zero))
                 }
-                // In `1 / (1 + exp(-x))`, the gradient has vanished by the time that the exponential overflows.
-                Unary::Exp => unless_zero(&g, g.clone() * y),
-                Unary::Expm1 => unless_zero(&g, g.clone() * (y + number(1.0))),
+                Unary::Exp => g * y,
+                Unary::Expm1 => g * (y + number(1.0)),
                 Unary::Log => g / a,
                 Unary::Log1p => g / (a + number(1.0)),
                 Unary::Sqrt => g / (number(2.0) * y),
@@ -157,7 +196,7 @@ fn partials(operation: &Expr, y: Expr, g: Expr) -> Vec<Partial> {
                 Binary::Add => [(None, g.clone()), (None, g)],
                 Binary::Sub => [(None, g.clone()), (None, -g)],
                 Binary::Mul => [(None, g.clone() * b.clone()), (None, g * a.clone())],
-                Binary::Div => [(None, g.clone() / b.clone()), (None, -(g / b.clone() * y))],
+                Binary::Div => [(None, g.clone() * reciprocal(&b)), (None, -(g * reciprocal(&b) * y))],
                 Binary::Max | Binary::Min => {
                     let loses = if operator == Binary::Max { Binary::Lt } else { Binary::Gt };
                     let share = choose(test(Binary::Eq, &a, &b), number(0.5) * g.clone(), g);

@@ -15,6 +15,8 @@ pub struct Signature {
     pub grids: Vec<Grid>,
     /// By the forward op's output, the parameter that has its gradient.
     pub upstream: BTreeMap<TensorId, TensorId>,
+    /// By the forward op's output, the parameter that has its value.
+    pub saved: BTreeMap<TensorId, TensorId>,
 }
 
 /// An op's signature, in which some type parameters take only floats.
@@ -27,7 +29,11 @@ pub fn with_floats(forward: &Op, floats: &[TypeId]) -> Op {
 
 /// A name for the gradient of a tensor that nothing in the op has.
 pub fn gradient_name(op: &Op, tensor: TensorId) -> String {
-    let mut name = format!("d{}", op.tensors[tensor.0].name);
+    unused_name(op, format!("d{}", op.tensors[tensor.0].name))
+}
+
+/// `name`, with underscores added while the op has it.
+pub fn unused_name(op: &Op, mut name: String) -> String {
     while op.tensors.iter().any(|other| other.name == name) || op.params.iter().any(|param| param.name == name) {
         name.push('_');
     }
@@ -45,31 +51,41 @@ impl Signature {
             outputs: Vec::new(),
             ..with_floats(forward, &request.floats)
         };
-        let mut signature = Self { op, grids: Vec::new(), upstream: BTreeMap::new() };
+        let (grids, upstream, saved) = Default::default();
+        let mut signature = Self { op, grids, upstream, saved };
         signature.op.params.iter_mut().for_each(|param| (param.default, param.doc) = (None, String::new()));
         for tensor in signature.op.tensors.iter_mut().filter(|tensor| matches!(tensor.role, Role::Upstream(_))) {
             (tensor.name, tensor.role) = (String::new(), Role::Fresh { like: None, fill: None });
         }
         signature.straighten(forward, &forward.steps, None);
-        request.outputs.iter().for_each(|&output| signature.take_upstream(output));
+        for (position, &output) in request.outputs.iter().enumerate() {
+            let parameter = signature.take(output, gradient_name(&signature.op, output), position);
+            signature.upstream.insert(output, parameter);
+        }
+        for &output in &request.saved {
+            let name = unused_name(&signature.op, format!("saved_{}", forward.tensors[output.0].name));
+            let parameter = signature.take(output, name, signature.op.params.len());
+            signature.saved.insert(output, parameter);
+        }
         for &input in &request.inputs {
             let like = Some(input).filter(|_| !forward.tensors[input.0].is_optional());
-            let result = signature.gradient_of(input, Role::Fresh { like, fill: None });
+            let result = signature.copy(input, gradient_name(&signature.op, input), Role::Fresh { like, fill: None });
             signature.op.outputs.push(result);
             signature.op.steps.push(Step::Allocate(result));
         }
         signature
     }
 
-    fn gradient_of(&mut self, tensor: TensorId, role: Role) -> TensorId {
+    fn copy(&mut self, tensor: TensorId, name: String, role: Role) -> TensorId {
         let op = &mut self.op;
-        op.tensors.push(Tensor { name: gradient_name(op, tensor), role, ..op.tensors[tensor.0].clone() });
+        op.tensors.push(Tensor { name, role, ..op.tensors[tensor.0].clone() });
         TensorId(op.tensors.len() - 1)
     }
 
-    /// An input's sizes are variables that it binds, so the `let`s that gave the output its sizes become checks.
-    fn take_upstream(&mut self, output: TensorId) {
-        let id = self.gradient_of(output, Role::Input { optional: false });
+    /// Adds a parameter with the shape of an output. An input's sizes are variables that it binds, so the `let`s that gave
+    /// the output its sizes become checks.
+    fn take(&mut self, output: TensorId, name: String, position: usize) -> TensorId {
+        let id = self.copy(output, name, Role::Input { optional: false });
         let op = &mut self.op;
         let mut dims = op.tensors[id.0].dims.clone();
         for dim in &mut dims {
@@ -92,8 +108,8 @@ impl Signature {
         }
         op.tensors[id.0].dims = dims;
         let (name, kind) = (op.tensors[id.0].name.clone(), ParamKind::Tensor(id));
-        op.params.insert(self.upstream.len(), Param { name, doc: String::new(), kind, default: None });
-        self.upstream.insert(output, id);
+        op.params.insert(position, Param { name, doc: String::new(), kind, default: None });
+        id
     }
 
     /// Where `condition` does not hold, each value and size of these steps is zero and their grids have no points.

@@ -19,7 +19,7 @@ impl Launcher<'_> {
                 quote!(#types #function)
             }
             Grad::Via(other) => self.backward_via(all.get(other)),
-            Grad::Derived => unreachable!("it has been replaced by lines"),
+            Grad::Derived(_) => unreachable!("it has been replaced by lines"),
         })
     }
 

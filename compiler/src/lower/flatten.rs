@@ -50,9 +50,14 @@ impl Graph<'_> {
 
     /// The least and the greatest that some index arithmetic can be, as host values.
     pub fn bounds(&self, at: Location, value: &Expr) -> Option<(Polynomial, Polynomial)> {
+        self.range(&self.site(at, value), &Polynomial::of(value))
+    }
+
+    /// A place where the coordinates of a value are in scope.
+    pub fn site(&self, at: Location, value: &Expr) -> Site {
         let coord = |var| (Coord { var, extent: self.coordinate(var).extent.clone() }, true);
         let coords = self.coords_of([value]).into_iter().map(coord).collect();
-        self.range(&Site { at, coords, before: Vec::new(), carried: BTreeSet::new() }, &Polynomial::of(value))
+        Site { at, coords, before: Vec::new(), carried: BTreeSet::new() }
     }
 
     /// A host value that an extent is never above. Unlike [`Self::bounds`], it needs only one side of a `min`.

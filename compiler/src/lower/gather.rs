@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use gk_ir::{Binary, Expr, ExprKind, Reduction, Step, Stmt, Term, VarId};
+use gk_ir::{Binary, Dim, Expr, ExprKind, Reduction, Step, Stmt, Term, VarId};
 
 use super::Unsupported;
 use super::graph::Graph;
 use super::solve::{Pivot, Solution};
+use super::sort::Sorts;
 use super::spell::Block;
 use super::stage::{Combine, Stage};
 use crate::passes::draft::{Draft, Place, axis};
@@ -23,46 +24,81 @@ impl Graph<'_> {
     /// The stages must all have one view. With no `start`, the elements start from zero.
     pub fn gather(&mut self, stages: &[Stage], start: Option<Start>) -> Result<(), Unsupported> {
         self.provide(self.tensors_of(stages.iter().flat_map(Stage::values)))?;
-        let Stage { at, place, .. } = &stages[0];
-        let dims = self.op.tensors[place.view.tensor.0].dims.clone();
-        let along = |(subscript, dim)| match self.as_coordinate(subscript) {
-            // A scratch tensor's size says that it is not negative, which hides that it is this extent.
-            Some(id) if self.shape(*at, &[id]).is_ok_and(|own| own[0] == dim) => self.twin(id),
-            Some(id) => self.along(&self.coordinate(id).name.clone(), dim),
-            None => {
-                let size = dim.var().map_or("at".to_owned(), |size| self.op.vars[size.0].name.to_lowercase());
-                self.along(&size, dim)
-            }
-        };
-        let element: Vec<_> = place.subscripts.iter().zip(dims).map(along).collect();
-
+        let (at, (stages, element, place)) = (&stages[0].at, self.by_digits(stages));
         let [outer, inner] = [Pivot::Outermost, Pivot::Innermost]
             .map(|pivot| stages.iter().map(|stage| self.solve(stage, &element, pivot)).collect::<Vec<_>>());
         let [outer_terms, inner_terms] = [&outer, &inner].map(|solutions| self.terms(solutions));
         if outer_terms == inner_terms {
-            return self.launch_gather(outer, &element, start);
+            return self.launch_gather(outer, &element, &place, start);
         }
         let [first, second] = [outer, inner]
-            .map(|solutions| self.collect(|graph| graph.launch_gather(solutions, &element, start.clone())));
+            .map(|solutions| self.collect(|graph| graph.launch_gather(solutions, &element, &place, start.clone())));
         let is_shorter = Expr::binary(Binary::Le, outer_terms.expr(), inner_terms.expr());
         self.steps.push(Step::If(*at, is_shorter, first.0, second.0));
         first.1.and(second.1)
     }
 
+    /// The coordinates of a gather, the element that they reach, and stages with one subscript for each of them. There is
+    /// one for each dimension, or two where every stage has a subscript such as `g * C + c`, with `c in C`.
+    fn by_digits(&mut self, stages: &[Stage]) -> (Vec<Stage>, Vec<VarId>, Place) {
+        let (mut split, mut element, mut place) = (stages.to_vec(), Vec::new(), stages[0].place.clone());
+        split.iter_mut().for_each(|stage| stage.place.subscripts.clear());
+        for (position, dim) in self.op.tensors[place.view.tensor.0].dims.clone().into_iter().enumerate() {
+            let subscripts = || stages.iter().map(|stage| &stage.place.subscripts[position]);
+            let digits: Option<Vec<_>> = subscripts().map(|subscript| self.digits(subscript)).collect();
+            let extents = |digits: &[VarId; 2]| digits.map(|id| self.extent(id));
+            if let Some(digits) = digits.filter(|all| all.iter().all(|own| extents(own) == extents(&all[0]))) {
+                split.iter_mut().zip(&digits).for_each(|(stage, own)| stage.place.subscripts.extend(self.points(own)));
+                let [high, low] = digits[0].map(|id| self.twin(id));
+                place.subscripts[position] = self.value(self.at(high) * self.extent(low) + self.at(low));
+                element.extend([high, low]);
+            } else {
+                split.iter_mut().zip(subscripts()).for_each(|(stage, own)| stage.place.subscripts.push(own.clone()));
+                let id = self.along_like(&place.subscripts[position], dim);
+                place.subscripts[position] = self.at(id);
+                element.push(id);
+            }
+        }
+        (split, element, place)
+    }
+
+    /// The two coordinates of a subscript such as `g * C + c`, with `c in C`.
+    pub(super) fn digits(&self, subscript: &Expr) -> Option<[VarId; 2]> {
+        let [a, b] = Vec::from_iter(self.coords_of([subscript]))[..] else { return None };
+        let joined = |&[high, low]: &[VarId; 2]| Polynomial::of(&(self.at(high) * self.extent(low) + self.at(low)));
+        [[a, b], [b, a]].into_iter().find(|digits| joined(digits) == Polynomial::of(subscript))
+    }
+
+    /// A new coordinate along a dimension, which is named after a subscript of that, or else after its size.
+    pub fn along_like(&mut self, subscript: &Expr, dim: Dim) -> VarId {
+        match self.as_coordinate(subscript) {
+            // A scratch tensor's size says that it is not negative, which hides that it is this extent.
+            Some(id) if self.shape(self.op.at, &[id]).is_ok_and(|own| own[0] == dim) => self.twin(id),
+            Some(id) => self.along(&self.coordinate(id).name.clone(), dim),
+            None => {
+                let size = dim.var().map_or("at".to_owned(), |size| self.op.vars[size.0].name.to_lowercase());
+                self.along(&size, dim)
+            }
+        }
+    }
+
     /// A new coordinate like another.
     pub fn twin(&mut self, id: VarId) -> VarId {
         let (name, extent) = (self.coordinate(id).name.clone(), self.extent(id));
-        let dim =
-            if let ExprKind::Volume(pack) = extent.kind { gk_ir::Dim::Pack(pack) } else { gk_ir::Dim::Size(extent) };
+        let dim = if let ExprKind::Volume(pack) = extent.kind { Dim::Pack(pack) } else { Dim::Size(extent) };
         self.along(&name, dim)
     }
 
-    /// How many terms each element looks at.
+    /// How many terms each element looks at. A `dot` skips those that a step rules out, by phases.
     fn terms(&self, solutions: &[Solution]) -> Polynomial {
         let extents =
             |stage: &Stage| stage.coords.iter().map(|&id| Polynomial::of(&self.extent(id))).collect::<Vec<_>>();
-        let product =
-            |solution: &Solution| extents(&solution.stage).iter().fold(Polynomial::from(1), |a, b| a.times(b));
+        let product = |Solution { stage, steps, .. }: &Solution| {
+            let all = extents(stage).iter().fold(Polynomial::from(1), |a, b| a.times(b));
+            let steps = steps.iter().filter(|_| stage.factors.len() == 2 && !stage.coords.is_empty());
+            let divisors = steps.map(|step| Polynomial::apply(Binary::Max, &Polynomial::of(step), &1.into()));
+            divisors.fold(all, |all, step| Polynomial::apply(Binary::CeilDiv, &all, &step))
+        };
         solutions.iter().fold(0.into(), |sum: Polynomial, solution| sum.plus(&product(solution)))
     }
 
@@ -70,18 +106,19 @@ impl Graph<'_> {
         &mut self,
         solutions: Vec<Solution>,
         element: &[VarId],
+        place: &Place,
         start: Option<Start>,
     ) -> Result<(), Unsupported> {
-        let mut stages = Vec::new();
+        let (mut stages, mut sorts) = (Vec::new(), Sorts::default());
         for Solution { stage, unsolved, conditions, .. } in solutions {
             for condition in conditions {
                 if !self.steps.contains(&condition) {
                     self.steps.push(condition);
                 }
             }
-            stages.push(if unsolved.is_empty() { stage } else { self.sorted(stage, &unsolved, element)? });
+            stages.push(self.sorted(stage, &unsolved, element, &mut sorts)?);
         }
-        let (at, place) = (stages[0].at, Place { view: stages[0].place.view, subscripts: self.points(element) });
+        let at = stages[0].at;
         let mut block = Block::new(at);
         let axes = self.tiling(&stages, element).into_iter().filter(|(coords, _)| !coords.is_empty());
         let axes = axes.map(|(coords, blocked)| axis(self.declare(&mut block, &coords), blocked)).collect();
@@ -90,9 +127,19 @@ impl Graph<'_> {
             Start::Literal(value) => value,
             Start::Stored => self.load(at, place.clone()),
         });
+        let dims = place.subscripts.iter().zip(self.op.tensors[place.view.tensor.0].dims.clone());
+        let inside: Vec<_> = dims
+            .filter_map(|(subscript, dim)| match dim {
+                Dim::Size(size) if self.as_coordinate(subscript).is_none() => {
+                    Some(Expr::binary(Binary::In, subscript.clone(), size))
+                }
+                _ => None,
+            })
+            .collect();
+        stages.iter_mut().for_each(|stage| stage.guards.retain(|guard| !inside.contains(guard)));
         let totals: Vec<_> = stages.into_iter().map(|stage| self.total(&mut block, stage)).collect();
         let total = start.into_iter().chain(totals).reduce(|a, b| self.value(a + b)).unwrap_or(0.into());
-        self.store(&mut block, &place, total);
+        self.mask(&mut block, &inside, |graph, block| graph.store(block, place, total));
         self.launch(Draft { axes, ..Draft::new(at, Vec::new(), block.body) });
         Ok(())
     }
@@ -121,7 +168,7 @@ impl Graph<'_> {
     }
 
     /// What a stage gives to an element, as a value. The reduction for it is added to the block.
-    fn total(&mut self, block: &mut Block, mut stage: Stage) -> Expr {
+    pub(super) fn total(&mut self, block: &mut Block, mut stage: Stage) -> Expr {
         let (mut guards, outside): (Vec<_>, Vec<_>) =
             std::mem::take(&mut stage.guards).into_iter().partition(|guard| self.depends_on(guard, &stage.coords));
         if stage.coords.is_empty() {
@@ -139,14 +186,14 @@ impl Graph<'_> {
             };
             let own: Vec<_> = guards.iter().filter_map(limit).collect();
             guards.retain(|guard| limit(guard).is_none());
-            let extent = own.into_iter().fold(self.extent(id), |a, b| Expr::binary(Binary::Min, b, a));
-            limits.push(self.spell_one(block, extent));
+            let least = |extent| own.into_iter().fold(extent, |a, b| Expr::binary(Binary::Min, b, a));
+            limits.push(self.coordinate(id).extent.clone().map(least).map(|extent| self.spell_one(block, extent)));
         }
         let mut inner = block.inner();
         inner.at = stage.at;
         let mut coords = self.declare(&mut inner, &stage.coords);
         for (extent, limit) in coords.iter_mut().map(|coord| &mut coord.extent).zip(limits) {
-            *extent = extent.is_some().then_some(limit);
+            *extent = limit;
         }
         let factors = self.guard_factors(&stage.factors, &guards);
         let mut factors = self.spell(&mut inner, &factors).into_iter();

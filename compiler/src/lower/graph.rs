@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 
 use gk_ir::{Binary, Dim, Elem, Expr, ExprKind, Location, Op, ParamKind, Step, TensorId, Type, Unary, VarId, View};
 
-use super::stage::{Definition, Key};
+use super::stage::{Definition, Key, Stage};
 use crate::passes::Recipe;
 use crate::passes::draft::{Place, Rewriter, as_var};
 use crate::passes::polynomial::Polynomial;
@@ -32,6 +32,9 @@ pub struct Graph<'a> {
     numbers: HashMap<Expr, Expr>,
     /// How to compute each scratch tensor that values may load from. None is computed until a grid needs it.
     pub definitions: BTreeMap<TensorId, Definition>,
+    /// The scratch tensors that are never stored. A load from one is spelled as this stage, whose first coordinates stand
+    /// for the element.
+    pub inlined: BTreeMap<TensorId, Stage>,
     pub(super) reductions: HashMap<Key, TensorId>,
     pub(super) provided: BTreeSet<TensorId>,
 }
@@ -77,9 +80,9 @@ impl<'a> Graph<'a> {
         for step in steps {
             step.walk(&mut |step| host.extend(if let Step::Let(_, id, _) = step { Some(*id) } else { None }));
         }
-        let (coords, nodes, numbers, definitions, reductions, provided) = Default::default();
+        let (coords, nodes, numbers, definitions, inlined, reductions, provided) = Default::default();
         let rewriter = Rewriter::new(op, host, Recipe::default());
-        Self { rewriter, coords, nodes, numbers, definitions, reductions, provided }
+        Self { rewriter, coords, nodes, numbers, definitions, inlined, reductions, provided }
     }
 
     /// The steps that `build` adds, kept apart from those before.
@@ -124,11 +127,15 @@ impl<'a> Graph<'a> {
     /// How many values a coordinate takes.
     pub fn count(&self, id: VarId) -> Expr {
         let extent = self.extent(id);
-        let is_size = self.op.inputs().any(|input| self.op.tensors[input.0].dims.contains(&Dim::Size(extent.clone())));
-        match is_size || self.coordinate(id).extent.is_none() {
+        match self.is_size(&extent) || self.coordinate(id).extent.is_none() {
             true => extent,
             false => Polynomial::apply(Binary::Max, &Polynomial::of(&extent), &0.into()).expr(),
         }
+    }
+
+    /// Whether an input has this size, which is therefore not negative.
+    pub fn is_size(&self, extent: &Expr) -> bool {
+        self.op.inputs().any(|input| self.op.tensors[input.0].dims.contains(&Dim::Size(extent.clone())))
     }
 
     pub fn node(&self, id: VarId) -> Option<&Node> {
@@ -276,6 +283,10 @@ impl<'a> Graph<'a> {
         use {Binary::*, ExprKind::Int};
         let truth = |holds: bool| Expr::int(holds.into(), Type::BOOL);
         let runs_over = |a: &Expr, b: &Expr| self.as_coordinate(a).is_some_and(|id| self.extent(id) == *b);
+        // `g * (H / G) + r` is in `H` for all `g in G` and `r in H / G`.
+        let divides_up = |a: &Expr, b: &Expr| {
+            self.digits(a).is_some_and(|[high, low]| self.extent(low) == b.clone() / self.extent(high))
+        };
         let simpler = match &expr.kind {
             ExprKind::Binary(Add | Sub | Mul, ..) | ExprKind::Unary(Unary::Neg, _) if expr.ty == Type::Index => {
                 Some(Polynomial::of(&expr).expr())
@@ -295,6 +306,7 @@ impl<'a> Graph<'a> {
                 Some(if *operator == Div { quotient.plus(&rest) } else { rest }.expr())
             }
             ExprKind::Binary(In | Lt, a, b) if runs_over(a, b) => Some(truth(true)),
+            ExprKind::Binary(In, a, b) if divides_up(a, b) => Some(truth(true)),
             ExprKind::Binary(Eq, a, b) if a.ty == Type::Index => {
                 Polynomial::of(a).minus(&Polynomial::of(b)).as_constant().map(|difference| truth(difference == 0))
             }

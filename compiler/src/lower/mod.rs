@@ -12,11 +12,15 @@
 //! | `sort` | Inverts those that are loaded, or that the algebra cannot |
 //! | `gather`, `spell` | Write stages out as grids |
 //! | `in_place` | Keeps a grid from loading what it has stored |
+//! | `join` | Joins the grids of a derived op that read the same data |
+//! | `crosswise` | Takes the sums of a tensor's rows and of its columns in one pass |
 
+mod crosswise;
 pub(crate) mod flatten;
 mod gather;
 pub(crate) mod graph;
 mod in_place;
+mod join;
 pub(crate) mod solve;
 mod sort;
 pub(crate) mod spell;
@@ -25,10 +29,16 @@ pub(crate) mod stage;
 use std::collections::BTreeSet;
 
 use gk_dsl::Diagnostics;
-use gk_ir::{Grid, GridId, Location, Op, Role, Step, TensorId, View};
+use gk_ir::{Binary, Expr, Grid, GridId, Location, Op, Role, Step, Stmt, TensorId, View};
 
 use gather::Start;
 use graph::Graph;
+use stage::Definition;
+
+use crate::passes::draft::as_var;
+
+/// A `dot` of at most so many terms takes the tensor cores less time than its result takes to go to memory and back.
+const LONGEST_RECOMPUTED: i64 = 256;
 
 /// Something in a spec that has a meaning, but that the compiler cannot rewrite.
 pub struct Unsupported {
@@ -63,8 +73,12 @@ pub fn lower(op: &mut Op, origin: Origin) -> Result<(), Unsupported> {
     let (steps, grids) = (std::mem::take(&mut op.steps), std::mem::take(&mut op.grids));
     let stored = op.updated.iter().copied().collect();
     let mut graph = Graph::new(op, &steps);
-    Lowering { grids: &grids, origin, stored }.steps(&mut graph, &steps)?;
+    let mut lowering = Lowering { grids: &grids, origin, stored, inlines: false };
+    lowering.all(&mut graph, &steps)?;
     op.steps = std::mem::take(&mut graph.steps);
+    if origin == Origin::Derived {
+        join::join(op);
+    }
     debug_assert_eq!(op.verify(), Ok(()), "{op}");
     Ok(())
 }
@@ -74,9 +88,48 @@ struct Lowering<'g> {
     origin: Origin,
     /// The tensors that may hold more than their fill by now.
     stored: BTreeSet<TensorId>,
+    /// Whether a reduction inside a scatter stays inside its gather, rather than go to scratch memory.
+    inlines: bool,
 }
 
 impl Lowering<'_> {
+    /// A derived op leaves `dot`s inside its scatters to save memory. They are kept there if they are short, and otherwise
+    /// are computed once for all its gradients.
+    fn all(&mut self, graph: &mut Graph<'_>, steps: &[Step]) -> Result<(), Unsupported> {
+        let Some(are_short) = self.inner_dots_are_short(graph) else { return self.steps(graph, steps) };
+        // A derived op's sizes and checks come before its grids.
+        let (work, host): (Vec<_>, Vec<_>) = steps.iter().cloned().partition(Step::launches);
+        graph.steps.extend(host);
+        let stored = self.stored.clone();
+        let [short, long] = [true, false].map(|inlines| {
+            (self.inlines, self.stored) = (inlines, stored.clone());
+            graph.reductions.clear();
+            graph.collect(|graph| self.steps(graph, &work))
+        });
+        let choice = Step::If(graph.op.at, are_short, short.0, long.0);
+        graph.steps.push(choice);
+        short.1.and(long.1)
+    }
+
+    fn inner_dots_are_short(&self, graph: &Graph<'_>) -> Option<Expr> {
+        let scatters = self.grids.iter().filter(|grid| self.origin == Origin::Derived && !grid.accumulated.is_empty());
+        let mut conditions = BTreeSet::new();
+        for grid in scatters {
+            let statements = grid.statements();
+            let is_stored = |dot: &Stmt| {
+                statements
+                    .iter()
+                    .any(|stmt| matches!(stmt, Stmt::Store(_, _, value) if as_var(value) == dot.declared()))
+            };
+            for dot in statements.iter().filter(|stmt| stmt.is_dot() && !is_stored(stmt)) {
+                let terms = dot.coords().iter().flat_map(|coord| coord.extent.clone()).reduce(|a, b| a * b);
+                let terms = terms.filter(|terms| graph.is_uniform(terms));
+                conditions.extend(terms.map(|terms| Expr::binary(Binary::Le, terms, LONGEST_RECOMPUTED.into())));
+            }
+        }
+        Expr::all(conditions)
+    }
+
     fn steps(&mut self, graph: &mut Graph<'_>, steps: &[Step]) -> Result<(), Unsupported> {
         for step in steps {
             match step {
@@ -100,11 +153,16 @@ impl Lowering<'_> {
                 let id = GridId(graph.op.grids.len());
                 graph.steps.push(Step::Prove(id));
                 graph.op.grids.push(grid.clone());
+                // What an earlier grid left in scratch memory may be out of date, or on the other side of an `if`.
+                graph.reductions.clear();
             }
-            // What an earlier grid left in scratch memory may be out of date, or on the other side of an `if`.
-            graph.reductions.clear();
             let scatter = graph.part(&draft, |tensor| grid.accumulated.contains(&tensor));
             let mut stages: Vec<_> = graph.flatten(&scatter)?.into_iter().map(|store| store.stage).collect();
+            for (tensor, definition) in graph.definitions.iter().filter(|_| self.inlines) {
+                if let Definition::Reduction(stage) = definition {
+                    graph.inlined.insert(*tensor, stage.clone());
+                }
+            }
             while let Some(view) = stages.first().map(|stage| stage.place.view) {
                 let own: Vec<_> = stages.extract_if(.., |stage| stage.place.view == view).collect();
                 let start = self.start(graph, view);

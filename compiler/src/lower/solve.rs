@@ -28,6 +28,8 @@ pub struct Solution {
     pub unsolved: Vec<usize>,
     /// The `require`s without which it does not hold.
     pub conditions: Vec<Step>,
+    /// For each coordinate that was solved for with a step other than 1, that step.
+    pub steps: Vec<Expr>,
     /// The coordinates that the solver made up, whose extents are taken to be small.
     digits: Vec<VarId>,
 }
@@ -35,8 +37,8 @@ pub struct Solution {
 impl Graph<'_> {
     /// `element` has a coordinate along each dimension of the stage's tensor.
     pub fn solve(&mut self, stage: &Stage, element: &[VarId], pivot: Pivot) -> Solution {
-        let (unsolved, conditions, digits) = ((0..element.len()).collect(), Vec::new(), Vec::new());
-        let mut solution = Solution { stage: stage.clone(), unsolved, conditions, digits };
+        let (unsolved, (conditions, steps, digits)) = ((0..element.len()).collect(), Default::default());
+        let mut solution = Solution { stage: stage.clone(), unsolved, conditions, steps, digits };
         for (subscript, &id) in stage.place.subscripts.iter().zip(element) {
             let inside = Expr::binary(Binary::In, subscript.clone(), self.extent(id));
             solution.stage.guards.retain(|guard| *guard != inside);
@@ -118,6 +120,7 @@ impl Graph<'_> {
             let message = format!("a subscript that is added to must move with `{}`", self.coordinate(id).name);
             solution.conditions.push(Step::Require(at, holds, vec![Piece::Text(message + ", but its step is 0")]));
         }
+        solution.steps.extend((step != 1.into()).then(|| step.clone()));
         let value = self.value(multiple.clone() / step.clone());
         let divides = Expr::binary(Binary::Eq, multiple % step, 0.into());
         let guards = [divides, Expr::binary(Binary::In, value.clone(), self.extent(id))];
@@ -158,7 +161,7 @@ impl Graph<'_> {
 
     fn digit(&mut self, solution: &mut Solution, name: &str, extent: Expr) -> Expr {
         let id = self.along(name, Dim::Size(Polynomial::of(&extent).expr()));
-        solution.stage.coords.push(id);
+        solution.stage.coords.insert(0, id);
         solution.digits.push(id);
         self.at(id)
     }

@@ -4,6 +4,8 @@
 //! that it reaches. Its key is `bucket * entries + entry`, so that no two are equal, and each bucket's entries stay in
 //! order. The sum over them therefore gives the same bits in every run, which atomic adds would not.
 
+use std::collections::{BTreeSet, HashMap};
+
 use gk_ir::{
     Binary, DType, Dim, Elem, Expr, ExprKind, Location, Reduction, Step, Stmt, TensorId, Term, Type, Unary, VarId,
 };
@@ -13,41 +15,116 @@ use super::graph::{Graph, Values, element};
 use super::spell::Block;
 use super::stage::Stage;
 use crate::passes::draft::Place;
+use crate::passes::polynomial::Polynomial;
 
 /// The host has no loops, so a merge sort has this many rounds, and each joins as many runs as it then must.
 const ROUNDS: i32 = 4;
 
+/// So few entries are sorted in one round, in which each is compared with all the others.
+const FEW: i64 = 512;
+
+/// Subscripts that differ by a constant up to this share a sort, as the corners of an interpolation do.
+const MARGIN: i64 = 2;
+
 /// One sort for each point of the coordinates of `batch`.
+#[derive(Clone)]
 struct Sort {
     at: Location,
     batch: Vec<VarId>,
     entries: Expr,
 }
 
+/// The sorts that a gather has so far, by their subscripts and sizes. Each has its keys, and where each bucket starts.
+#[derive(Default)]
+pub struct Sorts(HashMap<Vec<[Expr; 2]>, (Sort, TensorId, TensorId)>);
+
 impl Graph<'_> {
-    /// A stage that runs over only the entries in the bucket of an element, whose coordinates are `target`.
-    pub fn sorted(&mut self, mut stage: Stage, unsolved: &[usize], target: &[VarId]) -> Result<Stage, Unsupported> {
-        let at = stage.at;
-        let used =
-            |graph: &Self, stage: &Stage| graph.coords_of(unsolved.iter().map(|&dim| &stage.place.subscripts[dim]));
-        for id in used(self, &stage) {
-            if stage.coords.contains(&id) && self.coordinate(id).extent.is_none() {
-                self.unpack(&mut stage, id);
+    /// A stage that runs over only the entries in the bucket of an element, whose coordinates are `target`. Subscripts
+    /// with no coordinate in common are sorted apart.
+    pub fn sorted(
+        &mut self,
+        mut stage: Stage,
+        unsolved: &[usize],
+        target: &[VarId],
+        sorts: &mut Sorts,
+    ) -> Result<Stage, Unsupported> {
+        let mut groups: Vec<(Vec<usize>, BTreeSet<VarId>)> = Vec::new();
+        for &dim in unsolved {
+            for id in self.coords_of([&stage.place.subscripts[dim]]) {
+                if stage.coords.contains(&id) && self.coordinate(id).extent.is_none() {
+                    self.unpack(&mut stage, id);
+                }
             }
+            let (mut dims, mut own) = (vec![dim], self.coords_of([&stage.place.subscripts[dim]]));
+            own.retain(|id| stage.coords.contains(id));
+            for (others, theirs) in Vec::from_iter(groups.extract_if(.., |(_, theirs)| !theirs.is_disjoint(&own))) {
+                dims.splice(..0, others);
+                own.extend(theirs);
+            }
+            groups.push((dims, own));
         }
-        let (own, batch): (Vec<_>, Vec<_>) = used(self, &stage).into_iter().partition(|id| stage.coords.contains(id));
-        let (entry, parts) = self.fuse(&own);
+        for (dims, own) in groups.into_iter().rev() {
+            self.take_bucket(&mut stage, &dims, &Vec::from_iter(own), target, sorts)?;
+            stage.factors = vec![self.value(stage.term())];
+        }
+        Ok(stage)
+    }
+
+    /// Puts a coordinate that runs through a bucket in the place of those that some subscripts use.
+    fn take_bucket(
+        &mut self,
+        stage: &mut Stage,
+        dims: &[usize],
+        own: &[VarId],
+        target: &[VarId],
+        sorts: &mut Sorts,
+    ) -> Result<(), Unsupported> {
+        let (mut subscripts, mut wanted) = (Vec::new(), Expr::from(0));
+        for &dim in dims {
+            let subscript = Polynomial::of(&stage.place.subscripts[dim]);
+            let offset =
+                subscript.filter(Vec::is_empty).as_constant().filter(|offset| (-MARGIN..=MARGIN).contains(offset));
+            let (shift, size) = (MARGIN - offset.unwrap_or(0), self.count(target[dim]) + (2 * MARGIN).into());
+            wanted = wanted * size.clone() + self.at(target[dim]) + shift.into();
+            subscripts.push([self.value(subscript.plus(&shift.into()).expr()), size]);
+        }
+        let (sort, keys, starts) = match sorts.0.get(&subscripts) {
+            Some(known) => known.clone(),
+            None => {
+                let new = self.sort(stage.at, &subscripts, own)?;
+                sorts.0.entry(subscripts).or_insert(new).clone()
+            }
+        };
+        let [start, end] =
+            [0, 1].map(|next| narrow(self.entry(&sort, starts, wanted.clone() + next.into()), sort.entries.clone()));
+        let (nth, last) = (self.along("nth", Dim::Size(sort.entries.clone())), sort.entries.clone() - 1.into());
+        let key = self.entry(&sort, keys, Expr::binary(Binary::Min, start.clone() + self.at(nth), last.clone()));
+        let position = self.value(narrow(key - wide(wanted) * wide(sort.entries.clone()), last));
+        let parts = self.unravel(position, own);
+        self.substitute(stage.values_mut(), parts);
+        stage.coords.retain(|id| !own.contains(id));
+        stage.coords.insert(0, nth);
+        stage.guards.insert(0, self.value(Expr::binary(Binary::Lt, self.at(nth), end - start)));
+        Ok(())
+    }
+
+    /// Sorts the points of some coordinates by subscripts, each of which comes with its size.
+    fn sort(
+        &mut self,
+        at: Location,
+        subscripts: &[[Expr; 2]],
+        own: &[VarId],
+    ) -> Result<(Sort, TensorId, TensorId), Unsupported> {
+        let batch = self.coords_of(subscripts.iter().flatten()).into_iter().filter(|id| !own.contains(id)).collect();
+        let (entry, parts) = self.fuse(own);
         let entries = self.extent(entry);
         let sort = Sort { at, batch, entries: self.hold(at, "entries", entries) };
 
-        let (mut inside, mut buckets) = (Vec::new(), Expr::from(1));
-        let (mut reached, mut wanted) = (Expr::from(0), Expr::from(0));
-        for &dim in unsolved {
-            let (subscript, size) = (stage.place.subscripts[dim].clone(), self.count(target[dim]));
+        let (mut inside, mut buckets, mut reached) = (Vec::new(), Expr::from(1), Expr::from(0));
+        for [subscript, size] in subscripts {
             inside.push(Expr::binary(Binary::In, subscript.clone(), size.clone()));
-            reached = reached * size.clone() + subscript;
-            wanted = wanted * size.clone() + self.at(target[dim]);
-            buckets = buckets * size;
+            reached = reached * size.clone() + subscript.clone();
+            buckets = buckets * size.clone();
         }
         let buckets = self.value(buckets);
         let buckets = self.hold(at, "buckets", buckets);
@@ -56,34 +133,33 @@ impl Graph<'_> {
         self.substitute([&mut bucket], parts);
 
         let key = wide(bucket) * wide(sort.entries.clone()) + wide(self.at(entry));
-        let mut keys = self.table(&sort, "keys", entry, |_, _| key)?;
-        let root = Expr::binary(
-            Binary::Pow,
-            sort.entries.clone().cast(Type::FLOAT),
-            Expr::float(1.0 / f64::from(ROUNDS), Type::FLOAT),
-        );
-        let (fan_in, mut run) = (self.hold(at, "fan_in", root.cast(Type::Index) + 1.into()), Expr::from(1));
-        for _ in 0..ROUNDS {
-            let merged = self.value(run.clone() * fan_in.clone());
-            keys = self.merge(&sort, keys, &run, &fan_in)?;
-            run = self.hold(at, "run", merged);
-        }
+        let (unsorted, (keys, _)) = (self.table(&sort, "keys", entry, |_, _| key)?, self.rows(&sort, "keys", entry)?);
+        let [few, many] =
+            [1, ROUNDS].map(|rounds| self.collect(|graph| graph.merge_sort(&sort, [unsorted, keys], rounds)));
+        few.1.and(many.1)?;
+        self.steps.push(Step::If(at, Expr::binary(Binary::Le, sort.entries.clone(), FEW.into()), few.0, many.0));
+
         let (edge, halvings) = (self.along("bucket", Dim::Size(buckets + 1.into())), self.halvings(at, &sort.entries));
         let starts = self.table(&sort, "starts", edge, |graph, block| {
             let least = wide(graph.at(edge)) * wide(sort.entries.clone());
             wide(graph.count_below(block, &sort, keys, [0.into(), sort.entries.clone(), halvings], least))
         })?;
+        Ok((sort, keys, starts))
+    }
 
-        let [start, end] = [0, 1].map(|next| self.entry(&sort, starts, wanted.clone() + next.into()).cast(Type::Index));
-        let nth = self.along("nth", Dim::Size(sort.entries.clone()));
-        let key = self.entry(&sort, keys, start.clone() + self.at(nth));
-        let position = self.value((key - wide(wanted) * wide(sort.entries.clone())).cast(Type::Index));
-        let parts = self.unravel(position, &own);
-        self.substitute(stage.values_mut(), parts);
-        stage.coords.retain(|id| !own.contains(id));
-        stage.coords.insert(0, nth);
-        stage.guards.insert(0, self.value(Expr::binary(Binary::Lt, self.at(nth), end - start)));
-        Ok(Stage { factors: vec![self.value(stage.term())], ..stage })
+    fn merge_sort(&mut self, sort: &Sort, [mut from, sorted]: [TensorId; 2], rounds: i32) -> Result<(), Unsupported> {
+        let power = Expr::float(1.0 / f64::from(rounds), Type::FLOAT);
+        let root = Expr::binary(Binary::Pow, sort.entries.clone().cast(Type::FLOAT), power);
+        let (fan_in, mut run) = (self.hold(sort.at, "fan_in", root.cast(Type::Index) + 1.into()), Expr::from(1));
+        let entry = self.along("entry", Dim::Size(sort.entries.clone()));
+        for _ in 1..rounds {
+            let (to, _) = self.rows(sort, "keys", entry)?;
+            self.merge(sort, [from, to], entry, &run, &fan_in);
+            let merged = self.value(run * fan_in.clone());
+            (from, run) = (to, self.hold(sort.at, "run", merged));
+        }
+        self.merge(sort, [from, sorted], entry, &run, &fan_in);
+        Ok(())
     }
 
     /// Allocates a table of `i64` with a row for each sort, and gives the coordinates of its elements.
@@ -120,10 +196,9 @@ impl Graph<'_> {
     }
 
     /// Joins sorted runs. A key's place in the new run is the number of keys below it in the old ones.
-    fn merge(&mut self, sort: &Sort, keys: TensorId, run: &Expr, fan_in: &Expr) -> Result<TensorId, Unsupported> {
-        let entry = self.along("entry", Dim::Size(sort.entries.clone()));
+    fn merge(&mut self, sort: &Sort, [keys, merged]: [TensorId; 2], entry: VarId, run: &Expr, fan_in: &Expr) {
         let (other, halvings) = (self.along("other", Dim::Size(fan_in.clone())), self.halvings(sort.at, run));
-        let (merged, coords) = self.rows(sort, "keys", entry)?;
+        let coords = [&sort.batch[..], &[entry]].concat();
         let (key, span) = (self.entry(sort, keys, self.at(entry)), run.clone() * fan_in.clone());
         let first = self.at(entry) / span.clone() * span;
         self.grid(sort.at, &coords, |graph, block| {
@@ -142,7 +217,6 @@ impl Graph<'_> {
             let inside = Expr::binary(Binary::In, place.clone(), graph.count(entry));
             graph.mask(block, &[inside], |graph, block| graph.store(block, &graph.cell(sort, merged, place), key));
         });
-        Ok(merged)
     }
 
     /// Enough halvings to search this many keys.
@@ -201,6 +275,11 @@ impl Graph<'_> {
         self.substitute(stage.values_mut(), values);
         stage.coords.iter_mut().filter(|id| **id == packed).for_each(|id| *id = flat);
     }
+}
+
+/// An `i64` that is known to be at most `most`. Saying so spares the loads at it their tests, and their 64-bit arithmetic.
+fn narrow(value: Expr, most: Expr) -> Expr {
+    Expr::binary(Binary::Max, Expr::binary(Binary::Min, value, wide(most)), Expr::int(0, Type::I64)).cast(Type::Index)
 }
 
 fn wide(index: Expr) -> Expr {

@@ -6,7 +6,7 @@ use gk_ir::{Coord, Expr, ExprKind, Location, Step, Stmt, TensorId, VarId};
 
 use super::Unsupported;
 use super::graph::{Graph, Values, element, held};
-use super::stage::{Definition, Loop};
+use super::stage::{Definition, Loop, Stage};
 use crate::passes::draft::{Draft, Place, as_var};
 
 /// A node of more operations than this gets a `let`, even if it has only one use.
@@ -64,12 +64,10 @@ impl Graph<'_> {
             }
         }
         for (id, operation) in needed.into_iter().rev() {
-            let may_stray = self.source(&operation).cloned().is_some_and(|place| !self.inside(&place).is_empty());
-            let (expr, mut size) = (self.named(&block.names, &operation), 0);
-            let expr = self.speculative(expr, may_stray);
+            let (expr, mut size) = (self.spell_operation(block, &operation), 0);
             self.walk(&expr, &mut |_| size += 1);
             let name = self.node(id).and_then(|node| node.name.clone());
-            if uses[&id] == 1 && size <= LARGEST_INLINED {
+            if uses[&id] == 1 && size <= LARGEST_INLINED || as_var(&expr).is_some() {
                 block.names.insert(id, expr);
             } else {
                 let var = self.op.declare(name.as_deref().unwrap_or("value"), held(&expr.ty), false);
@@ -85,8 +83,34 @@ impl Graph<'_> {
         self.spell(block, &[value]).swap_remove(0)
     }
 
+    /// An operation whose operands have been spelled.
+    fn spell_operation(&mut self, block: &mut Block, operation: &Expr) -> Expr {
+        let place = self.source(operation).cloned();
+        if let Some(stage) = place.as_ref().and_then(|place| self.inlined_at(place)) {
+            let total = self.total(block, stage);
+            return self.spell_one(block, total);
+        }
+        let may_stray = place.is_some_and(|place| !self.inside(&place).is_empty());
+        let expr = self.named(&block.names, operation);
+        self.speculative(expr, may_stray)
+    }
+
+    /// The stage that gives an element of an inlined tensor. It sums over coordinates of its own.
+    fn inlined_at(&mut self, place: &Place) -> Option<Stage> {
+        let mut stage = self.inlined.get(&place.view.tensor)?.clone();
+        let twins: Vec<_> = stage.summed().iter().map(|&id| self.twin(id)).collect();
+        let values = place.subscripts.iter().cloned().chain(self.points(&twins));
+        let values = std::mem::replace(&mut stage.coords, twins).into_iter().zip(values).collect();
+        self.substitute(stage.values_mut(), values);
+        Some(stage)
+    }
+
     fn named(&mut self, names: &Values, expr: &Expr) -> Expr {
-        self.rewrite(expr, &mut |_, inner| names.get(&as_var(inner)?).cloned())
+        let at = self.op.at;
+        self.rewrite(expr, &mut |rewriter, inner| match inner.kind {
+            ExprKind::Volume(_) => Some(rewriter.hold(at, "count", inner.clone())),
+            _ => names.get(&as_var(inner)?).cloned(),
+        })
     }
 
     fn speculative(&self, mut expr: Expr, may_stray: bool) -> Expr {
@@ -151,6 +175,10 @@ impl Graph<'_> {
     /// Computes those of some tensors that have a definition and are still to be computed.
     pub fn provide(&mut self, tensors: BTreeSet<TensorId>) -> Result<(), Unsupported> {
         for tensor in tensors {
+            if let Some(stage) = self.inlined.get(&tensor) {
+                self.provide(self.tensors_of(stage.values()))?;
+                continue;
+            }
             let Some(definition) = self.definitions.get(&tensor).cloned() else { continue };
             let own = match &definition {
                 Definition::History(repeated) => repeated.carried.iter().map(|carried| carried.history).collect(),

@@ -75,6 +75,11 @@ impl Stage {
         self.guards.iter_mut().chain(&mut self.place.subscripts).chain(&mut self.factors)
     }
 
+    /// The coordinates that a reduction combines over.
+    pub fn summed(&self) -> &[VarId] {
+        &self.coords[self.place.subscripts.len()..]
+    }
+
     /// The product of the factors, as an expression over values.
     pub fn term(&self) -> Expr {
         self.factors.iter().cloned().reduce(|a, b| a * b).unwrap_or(1.into())
@@ -147,6 +152,22 @@ impl Graph<'_> {
     pub fn keep(&mut self, name: &str, at: Location, value: Expr) -> Result<Expr, Unsupported> {
         let (coords, guards, place) = (Vec::new(), Vec::new(), element(TensorId(0), Vec::new()));
         self.reduce(name, Stage { at, coords, guards, place, combine: Combine::Add, factors: vec![value] })
+    }
+
+    /// Makes each use of a reduction compute it, given a load of its results.
+    pub fn inline(&mut self, load: &Expr) {
+        if let Some(tensor) = self.source(load).map(|place| place.view.tensor)
+            && let Some(Definition::Reduction(stage)) = self.definitions.get(&tensor)
+        {
+            self.inlined.insert(tensor, stage.clone());
+        }
+    }
+
+    /// Whether each use of a tensor's element computes it again.
+    pub fn is_recomputed(&self, tensor: TensorId) -> bool {
+        // Otherwise it is another name for a tensor that is in memory.
+        let computes = |stage: &Stage| stage.combine == Combine::Store || !stage.summed().is_empty();
+        self.inlined.get(&tensor).is_some_and(computes)
     }
 
     /// The element type that a load or a cast holds a value to.

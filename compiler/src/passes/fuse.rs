@@ -103,12 +103,12 @@ impl Rewriter<'_> {
                 let mut inner: Vec<_> = producer.coords.iter().filter(is_inner).cloned().collect();
                 inner.sort_by_key(|own| reduction.coords.iter().position(|coord| coord.var == names[&own.var]));
                 let body = self.needed(&producer.body, &mut BTreeSet::new(), true);
-                nested = Some(self.copy(vec![Stmt::Grid(*at, inner, body)], names.clone()));
+                nested = Some(self.renamed(vec![Stmt::Grid(*at, inner, body)], names.clone()));
             }
             let (mut body, _) = self.slice(&producer.body, &producer.value);
             let value = self.op.declare(&self.op.tensors[scratch.0].name.clone(), producer.value.ty.clone(), false);
             body.push(Stmt::Let(*at, value, producer.value.clone()));
-            let body = self.copy(body, names);
+            let body = self.renamed(body, names);
             let value = self.var(body.last()?.declared()?);
             let mut rule = |_: &mut Self, expr: &Expr| (expr == load).then(|| value.clone());
             self.rewrite_body(&mut reduction.body, &mut rule);
@@ -152,7 +152,7 @@ impl Rewriter<'_> {
     }
 
     /// Statements with new variables for those that they declare, and with some others renamed.
-    fn copy(&mut self, mut body: Vec<Stmt>, mut names: HashMap<VarId, VarId>) -> Vec<Stmt> {
+    pub(crate) fn renamed(&mut self, mut body: Vec<Stmt>, mut names: HashMap<VarId, VarId>) -> Vec<Stmt> {
         let mut renew = |op: &mut Op, id: &mut VarId| {
             op.vars.push(op.vars[id.0].clone());
             names.insert(std::mem::replace(id, VarId(op.vars.len() - 1)), *id);

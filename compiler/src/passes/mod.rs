@@ -51,9 +51,11 @@ pub(crate) struct Recipe {
     apart: bool,
     strips: bool,
     phases: bool,
+    /// Leaves the phases that have no taps to a grid with no `dot`.
+    sparse: bool,
     sweep: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
-    share: bool,
+    pub(crate) share: bool,
     /// Leaves arithmetic on a loaded factor to the loader.
     inline: bool,
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
@@ -67,6 +69,7 @@ pub(crate) enum Rewrite {
     Plain,
     Strips,
     Phases,
+    Sparse,
     Sweep,
     Split,
     Shared,
@@ -83,8 +86,16 @@ pub fn add_forms(op: &mut Op) {
         if !(1..=MOST_REDUCTIONS).contains(&reductions) {
             continue;
         }
-        let all =
-            Recipe { apart: false, strips: true, phases: true, sweep: true, share: true, inline: true, like: true };
+        let all = Recipe {
+            apart: false,
+            strips: true,
+            phases: true,
+            sparse: true,
+            sweep: true,
+            share: true,
+            inline: true,
+            like: true,
+        };
         let mut pending = Vec::from_iter(op.forms_of(grid).map(|_| Recipe { apart: true, ..all }).chain([all]));
         let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
@@ -95,6 +106,7 @@ pub fn add_forms(op: &mut Op) {
             // A choice that made no difference need not be tried the other way.
             pending.extend(used.contains(&Rewrite::Strips).then_some(Recipe { strips: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Sparse).then_some(Recipe { sparse: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Sweep).then_some(Recipe { sweep: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Inline).then_some(Recipe { inline: false, ..recipe }));
@@ -119,6 +131,7 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
     }
 
     let (steps, mut used) = rewriter.finish();
+    let launches = launches + usize::from(used.contains(&Rewrite::Sparse));
     used.extend((op.grids.len() > before.2 + launches).then_some(Rewrite::Split));
     let is_changed = match apart {
         // Without a sweep, a joined grid would only repeat its `dot`.

@@ -11,6 +11,9 @@
 //! The guarded sum is then `s * (t + k + d * i)`, so the guard always holds and a division by `s` is affine. Every `p`
 //! has exactly one `a` if `d` and `s` have no common factor, which the form requires.
 //!
+//! With fewer taps than phases, some points have no terms at all. The `sparse` form first stores at every point what an
+//! empty sum gives, in whole lines of memory, and then runs only the phases that have taps.
+//!
 //! Where only the summed coordinate has the coefficient 1, as in `(r + c) % s == 0` for any `c`, the coordinates in `c`
 //! are unblocked instead, and the sum takes every `s`th `r` from `s * cdiv(c, s) - c` on.
 
@@ -38,18 +41,46 @@ enum Parts {
 impl Rewriter<'_> {
     pub fn phases(&mut self, draft: &mut Draft) {
         self.unmask(draft);
-        let mut masks = Vec::new();
+        let (empty, mut masks, mut gaps) =
+            (self.without_terms(draft).filter(|_| self.recipe.sparse), Vec::new(), Vec::new());
         while let Some((guard, parts)) = self.find_guard(draft) {
             match parts {
-                Parts::Sorted { p, d, c } => masks.push(self.sort_by_phase(draft, guard, p, d, c)),
+                Parts::Sorted { p, d, c } => {
+                    let taps = guard.r.extent.clone().filter(|_| empty.is_some());
+                    gaps.extend(taps.clone().map(|taps| Expr::binary(Binary::Lt, taps, guard.s.clone())));
+                    let phases =
+                        taps.into_iter().fold(guard.s.clone(), |all, taps| Expr::binary(Binary::Min, all, taps));
+                    masks.push(self.sort_by_phase(draft, guard, p, phases, d, c));
+                }
                 Parts::Unblocked { c } => self.skip_terms(draft, guard, c),
             }
             self.rewrites.insert(Rewrite::Phases);
+        }
+        if let Some((empty, has_gaps)) = empty.zip(gaps.into_iter().reduce(|a, b| Expr::binary(Binary::Or, a, b))) {
+            self.steps.push(Step::Require(draft.at, has_gaps, vec![Piece::Text("every phase has taps".into())]));
+            self.rewrites.insert(Rewrite::Sparse);
+            self.launch(empty);
         }
         // The last tile of a phase can run past the end. `unmask` moves the `dot` out of this again.
         if let Some(inside) = Expr::all(masks) {
             draft.body = vec![Stmt::If(draft.at, inside, std::mem::take(&mut draft.body), Vec::new())];
         }
+    }
+
+    /// The draft with zero in the place of its only reduction, if which elements it stores to does not depend on that.
+    fn without_terms(&self, draft: &Draft) -> Option<Draft> {
+        let ([dot], mut empty) = (<[VarId; 1]>::try_from(draft.reductions()).ok()?, draft.clone());
+        let coords: Vec<_> = draft.coords().into_iter().map(|(coord, _)| coord.var).collect();
+        let is_fixed = |expr: &Expr| self.follows_from(expr, |id| coords.contains(&id));
+        let may_move = |stmt: &Stmt| match stmt {
+            Stmt::Store(_, id, _) => !self.place(*id).subscripts.iter().all(is_fixed),
+            Stmt::If(_, condition, ..) => !is_fixed(condition),
+            _ => matches!(stmt, Stmt::For(..) | Stmt::Grid(..)),
+        };
+        let zero = Expr::int(0, self.op.vars[dot.0].ty.clone());
+        empty.change(dot, |stmt| *stmt = Stmt::Let(stmt.location(), dot, zero.clone()));
+        self.prune(&mut empty);
+        (!empty.body.iter().any(|stmt| stmt.contains(may_move))).then_some(empty)
     }
 
     fn find_guard(&self, draft: &Draft) -> Option<(Guard, Parts)> {
@@ -146,7 +177,15 @@ impl Rewriter<'_> {
     }
 
     /// Changes the draft's coordinates, and gives the condition that a point is one of the old ones.
-    fn sort_by_phase(&mut self, draft: &mut Draft, guard: Guard, p: Coord, d: Polynomial, c: Polynomial) -> Expr {
+    fn sort_by_phase(
+        &mut self,
+        draft: &mut Draft,
+        guard: Guard,
+        p: Coord,
+        phases: Expr,
+        d: Polynomial,
+        c: Polynomial,
+    ) -> Expr {
         self.require_coprime(draft, &guard.s, &d);
         let (a, t) = (self.declare_part(&guard.r, "phase"), self.declare_part(&p, "step"));
         let [first, tile, stride] = [&self.var(a), &self.var(t), &guard.s].map(Polynomial::of);
@@ -156,7 +195,7 @@ impl Rewriter<'_> {
 
         let tiles = Coord { var: t, extent: Some(Expr::binary(Binary::CeilDiv, points.clone(), guard.s.clone())) };
         replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
-        add_unblocked(draft, Coord { var: a, extent: Some(guard.s.clone()) });
+        add_unblocked(draft, Coord { var: a, extent: Some(phases) });
         self.take_steps(draft, &guard, &first, Some((p.var, point.clone())));
         Expr::binary(Binary::In, point, points)
     }

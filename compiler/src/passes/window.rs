@@ -5,11 +5,12 @@
 
 use std::cmp::Reverse;
 
-use gk_ir::{Binary, Expr, ExprKind, Stmt, Type, VarId};
+use gk_ir::{Binary, Dim, Expr, ExprKind, Location, Stmt, Type, VarId};
 
 use super::draft::{Rewriter, as_var};
 use super::polynomial::Polynomial;
 use super::slice::Site;
+use crate::lower::graph::{Graph, Values};
 
 /// How many sums are tried for one value.
 const MOST_TRIED: usize = 16;
@@ -26,6 +27,11 @@ pub struct Window {
 impl Rewriter<'_> {
     /// Rewrites statements from a site in terms of its windows.
     pub fn take_windows(&mut self, site: &Site, body: &mut Vec<Stmt>) -> Vec<Window> {
+        self.sums(site, body).iter().filter_map(|sum| self.take_window(site, sum, body)).collect()
+    }
+
+    /// The sums of coordinates in some statements, the longest first.
+    fn sums(&self, site: &Site, body: &[Stmt]) -> Vec<Polynomial> {
         let mut sums = Vec::new();
         self.walk_body(body, &mut |expr| {
             let sum = if is_sum(expr) { self.linear_part(site, expr).1 } else { Polynomial::default() };
@@ -34,7 +40,7 @@ impl Rewriter<'_> {
             }
         });
         sums.sort_by_key(|sum| Reverse(sum.len()));
-        sums.iter().filter_map(|sum| self.take_window(site, sum, body)).collect()
+        sums
     }
 
     fn take_window(&mut self, site: &Site, sum: &Polynomial, body: &mut Vec<Stmt>) -> Option<Window> {
@@ -128,6 +134,34 @@ impl Rewriter<'_> {
             }
             _ => None,
         }
+    }
+}
+
+impl Graph<'_> {
+    /// A value in terms of its windows, and the coordinate of each in terms of those that it replaces.
+    pub fn in_windows(&mut self, at: Location, value: &Expr) -> (Expr, Values) {
+        let (site, mut value, mut windows) = (self.site(at, value), value.clone(), Values::new());
+        let lets = |graph: &Self, value: &Expr| -> Vec<_> {
+            graph.reach([value]).into_iter().map(|(id, operation)| Stmt::Let(at, id, operation)).collect()
+        };
+        for sum in self.sums(&site, &lets(self, &value)) {
+            let Some((least, most)) = self.range(&site, &sum) else { continue };
+            let replaced = Vec::from_iter(self.coords_of([&sum.expr()]));
+            let name: String = replaced.iter().map(|&id| self.coordinate(id).name.as_str()).collect();
+            let coord = self.along(&name, Dim::Size(most.minus(&least).plus(&1.into()).expr()));
+            let (by, body, mut values) =
+                (Polynomial::of(&self.at(coord)).plus(&least), lets(self, &value), Values::new());
+            for stmt in self.substituted(&site, &sum, &by, &body) {
+                let operation = self.value_with(stmt.exprs()[0], &values);
+                values.extend(stmt.declared().map(|id| (id, operation)));
+            }
+            let trial = self.value_with(&value, &values);
+            if !self.depends_on(&trial, &replaced) {
+                value = trial;
+                windows.insert(coord, sum.minus(&least).expr());
+            }
+        }
+        (value, windows)
     }
 }
 

@@ -176,10 +176,11 @@ pub enum Piece {
 pub enum Grad {
     /// Calls that give the inputs' gradients. Of two that give one, the first runs only if all of its own are wanted.
     Lines(Vec<GradLine>),
-    /// `grad a;`, which the compiler replaces by lines.
-    Derived,
-    /// `grad a = b;`. When a gradient will be needed, the op of this name runs instead and supplies it. That op has
-    /// the same parameters, and its first outputs are this op's.
+    /// The compiler replaces this by lines that it derives from the body of the op with this name: the op's own for
+    /// `grad a;`, or that of a `b` with no `grad` block for `grad a = b;`.
+    Derived(String),
+    /// `grad a = b;`, where `b` has a `grad` block. When a gradient will be needed, the op of this name runs instead and
+    /// supplies it. That op has the same parameters, and its first outputs are this op's.
     Via(String),
 }
 
@@ -194,6 +195,8 @@ pub struct GradLine {
     pub op: String,
     /// One for each of that op's parameters.
     pub arguments: Vec<Argument>,
+    /// Whether that op was derived from this op's own body, so that deriving another in its place changes no result.
+    pub is_derived: bool,
 }
 
 /// An argument in a [`GradLine`].
@@ -225,6 +228,13 @@ impl Step {
         if let Self::If(_, _, then, otherwise) = self {
             then.iter().chain(otherwise).for_each(|step| step.walk(visit));
         }
+    }
+
+    /// Whether this step, or any inside it, launches a grid.
+    pub fn launches(&self) -> bool {
+        let mut found = false;
+        self.walk(&mut |inner| found |= matches!(inner, Self::Launch(_)));
+        found
     }
 }
 

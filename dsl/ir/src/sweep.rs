@@ -16,7 +16,7 @@ pub struct Sweep {
     pub totals: Vec<Total>,
     /// The `rate` of [`Combine::Weighted`], which is the same in every turn.
     pub rate: Option<Expr>,
-    /// If the loop has one coordinate and only some of its values count: the first of them, and the end.
+    /// If only some values of the loop's last coordinate count: the first of them, and the end.
     pub range: Option<[Expr; 2]>,
 }
 
@@ -29,7 +29,7 @@ pub struct Total {
     pub how: Combine,
     /// The term, or the two factors of a `dot`.
     pub factors: Vec<Expr>,
-    /// The type that a weighted `dot` rounds its first factor to, with the weight in it.
+    /// The type that a `dot` rounds its first factor to, with any weight in it.
     pub rounded: Option<Type>,
 }
 

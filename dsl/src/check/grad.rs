@@ -34,7 +34,7 @@ impl<'a> Checker<'a> {
             return self.fail(grad.op.span, message, "give the result as an output");
         }
         match &grad.kind {
-            GradKind::Derived => Ok(Grad::Derived),
+            GradKind::Derived => Ok(Grad::Derived(self.op.name.clone())),
             GradKind::Via(other) => self.via(other, callees),
             GradKind::Lines { upstream, lines } => self.scoped(None, |checker| {
                 checker.declare_upstream(upstream)?;
@@ -80,8 +80,7 @@ impl<'a> Checker<'a> {
             (&a.elem, a.dims.len(), pack_of(&a.dims)) == (&b.elem, b.dims.len(), pack_of(&b.dims))
         };
         let same_types = op.types.iter().map(|ty| ty.class).eq(other.types.iter().map(|ty| ty.class));
-        let has_lines =
-            matches!(grad_of(self.context.program, syntax), Some(syntax::Grad { kind: GradKind::Lines { .. }, .. }));
+        let kind = grad_of(self.context.program, syntax).map(|grad| &grad.kind);
         let hint = if !same_types
             || op.params.len() != other.params.len()
             || !op.params.iter().zip(&other.params).all(same_param)
@@ -89,10 +88,15 @@ impl<'a> Checker<'a> {
             "it must have the same parameters and defaults"
         } else if op.outputs.len() > other.outputs.len() || !op.outputs.iter().zip(&other.outputs).all(same_output) {
             "its first outputs must be this op's"
-        } else if !has_lines {
-            "it must have a `grad` block of its own"
         } else {
-            return Ok(Grad::Via(name.text.clone()));
+            match kind {
+                Some(GradKind::Lines { .. }) => return Ok(Grad::Via(name.text.clone())),
+                Some(GradKind::Via(_)) => "its own gradient must not be a third op's",
+                _ if op.outputs.len() < other.outputs.len() => {
+                    "with more outputs, it must have a `grad` block of its own"
+                }
+                _ => return Ok(Grad::Derived(name.text.clone())),
+            }
         };
         let error = Error::new(name.span, format!("`{}` cannot stand in for `{}`", name.text, op.name));
         Err(self.report(error.hint(hint).note(syntax.name.span, "defined here")))
@@ -168,7 +172,8 @@ impl<'a> Checker<'a> {
                 return Err(self.report(error.note(syntax.outputs[position].ty.span, "this is the output")));
             }
         }
-        Ok(GradLine { at: self.location(line.inputs[0].span), inputs, op: op.name.clone(), arguments })
+        let at = self.location(line.inputs[0].span);
+        Ok(GradLine { at, inputs, op: op.name.clone(), arguments, is_derived: false })
     }
 
     fn argument(&mut self, call: &mut Call, position: usize, argument: &syntax::Expr) -> Checked<Argument> {

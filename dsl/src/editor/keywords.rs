@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::check::survey;
 
 /// The keywords that can start an item.
-pub const ITEM_KEYWORDS: [&str; 5] = ["fn", "grad", "op", "private", "use"];
+pub const ITEM_KEYWORDS: [&str; 6] = ["fn", "grad", "op", "private", "public", "use"];
 
 /// The keywords that can stand inside an item, and the classes of type parameters.
 ///

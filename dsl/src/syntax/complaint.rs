@@ -40,7 +40,9 @@ pub fn explain(failure: &ErrorVariant<Rule>, text: &str, token: Span) -> Error {
         _ if wants(Rule::escape) => error.hint(r#"a message is one line, whose escapes are \", \\, \n, \t, {{ and }}"#),
         _ if word == "#" || rest.starts_with("/*") => error.hint("a comment starts with `//`"),
         _ if !word.is_ascii() => error.hint("only comments and messages can hold characters outside ASCII"),
-        _ if wants(Rule::item) || wants(Rule::EOI) => error.suggest(word, ["use", "fn", "op", "private", "grad"]),
+        _ if wants(Rule::item) || wants(Rule::EOI) => {
+            error.suggest(word, ["use", "fn", "op", "private", "public", "grad"])
+        }
         "" if wants(Rule::close_brace) => error.hint("a `{` above is never closed"),
         _ if rules == &[Rule::colon] => error.hint("give it a type, as in `x: T[N]` or `n: int`"),
         _ if wants(Rule::arrow) => error.hint("an op has outputs, as in `-> y: T[N]`"),

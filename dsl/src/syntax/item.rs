@@ -10,8 +10,8 @@ pub fn item(mut node: Node) -> Item {
     let mut node = node.part();
     match node.rule {
         Rule::import => {
-            let path = node.part();
-            Item::Use(Name { text: path.text().trim_matches('"').to_owned(), span: path.span })
+            let (public, path) = (node.maybe(Rule::public).is_some(), node.part());
+            Item::Use { path: Name { text: path.text().trim_matches('"').to_owned(), span: path.span }, public }
         }
         Rule::function => Item::Function(function(node)),
         Rule::op => Item::Op(op(node)),

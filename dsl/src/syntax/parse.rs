@@ -48,7 +48,8 @@ pub(super) fn offset(failure: &pest::error::Error<Rule>) -> usize {
 
 /// The first line at or after `from` that looks like the start of an item.
 pub(super) fn next_item(text: &str, from: usize) -> Option<usize> {
-    let starts_item = |at| ["use ", "fn ", "op ", "private ", "grad "].iter().any(|word| text[at..].starts_with(word));
+    let starts_item =
+        |at| ["use ", "fn ", "op ", "private ", "public ", "grad "].iter().any(|word| text[at..].starts_with(word));
     (from..text.len()).find(|&at| text.as_bytes()[at - 1] == b'\n' && starts_item(at))
 }
 

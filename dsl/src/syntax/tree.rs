@@ -6,8 +6,11 @@ use crate::source::Span;
 
 #[derive(Debug)]
 pub enum Item {
-    /// `use "path";`
-    Use(Name),
+    /// `use "path";`, or `public use "path";`
+    Use {
+        path: Name,
+        public: bool,
+    },
     Function(Function),
     Op(Op),
     Grad(Grad),

@@ -51,12 +51,28 @@ fn use_prefers_a_neighbour_to_the_library() {
 #[test]
 fn a_spec_reached_on_disk_and_in_the_library_appears_once() {
     let folder = tempfile::tempdir().unwrap();
-    let (user, outer) = (folder.path().join("mv.gk"), Path::new(SHIPPED).join("outer.gk"));
-    fs::copy(Path::new(SHIPPED).join("mv.gk"), &user).unwrap();
-    let text = fs::read_to_string(&outer).unwrap();
-    let module = compile_files(&[user, outer], &Disk::with_library(&[("outer.gk", &text)])).unwrap();
-    assert_eq!(names(&module), ["mv", "mv_backward_vec", "outer", "outer_backward_input", "outer_backward_vec2"]);
-    assert!(!module.ops[2].private);
+    let (user, sum) = (folder.path().join("a.gk"), Path::new(SHIPPED).join("channel_sum.gk"));
+    let spec = "use \"channel_sum.gk\"; op f(b: f32[K]) -> y: f32[1, K] = 0 {} grad f(dy) { d(b) = channel_sum(dy); }";
+    fs::write(&user, spec).unwrap();
+    let text = fs::read_to_string(&sum).unwrap();
+    let module = compile_files(&[user, sum], &Disk::with_library(&[("channel_sum.gk", &text)])).unwrap();
+    assert_eq!(names(&module), ["f", "channel_sum"]);
+}
+
+#[test]
+fn only_a_public_use_reaches_the_users_of_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.gk"), USER).unwrap();
+    let compile = |lib| {
+        let library = [
+            ("lib.gk", lib),
+            ("on.gk", "public use \"lib.gk\"; public use \"size.gk\";"),
+            ("size.gk", "fn size() = 1;"),
+        ];
+        compile_files(&[folder.path().join("a.gk")], &Disk::with_library(&library))
+    };
+    assert_eq!(names(&compile("public use \"on.gk\";").unwrap()), ["f"]);
+    assert!(compile("use \"on.gk\";").unwrap_err().to_string().contains("unknown function `size`"));
 }
 
 #[cfg(unix)]

@@ -16,7 +16,7 @@ pub fn check(module: &Module) {
                     assert_eq!((line.arguments.len(), callee.outputs.len()), (callee.params.len(), line.inputs.len()));
                 }
             }
-            Some(Grad::Derived) | None => {}
+            Some(Grad::Derived(_)) | None => {}
         }
     }
 }

@@ -86,8 +86,9 @@ fn doc_comments_belong_to_what_starts_the_next_line() {
 
 #[test]
 fn a_module_holds_what_its_gradients_need_as_private_ops() {
-    let module = spec(SHIPPED, "mv.gk");
-    assert_eq!(names(&module), ["mv", "mv_backward_vec", "outer", "outer_backward_input", "outer_backward_vec2"]);
+    let module = spec(SHIPPED, "conv_transpose1d.gk");
+    assert_eq!(names(&module), ["conv_transpose1d", "conv_transpose1d_as_defined"]);
+    assert_eq!(module.ops[0].grad, Some(Grad::Derived("conv_transpose1d_as_defined".to_owned())));
     assert_eq!(module.ops.iter().filter(|op| !op.private).count(), 1);
     assert_eq!(names(&spec(EXAMPLES, "conv2d_add_relu.gk")), ["conv2d_add_relu"]);
     let via = Grad::Via("max_pool2d_with_indices".to_owned());

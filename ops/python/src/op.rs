@@ -77,14 +77,20 @@ impl Op {
         })
     }
 
-    /// An op that takes gradients for some outputs and then this op's arguments, and gives those of some inputs.
-    fn derive(&self, py: Python<'_>, inputs: Vec<usize>, outputs: Vec<usize>, floats: Vec<usize>) -> PyResult<Self> {
-        let [inputs, outputs] = [inputs, outputs].map(|ids| ids.into_iter().map(TensorId).collect());
-        let request = Request { inputs, outputs, floats: floats.into_iter().map(TypeId).collect() };
+    /// The op that gives the gradients of a request.
+    fn derive(&self, py: Python<'_>, request: [Vec<usize>; 4]) -> PyResult<Self> {
         catching(|| {
             let op = self.written.as_ref().map_or(self.ir(), Ok)?;
-            let derived = py.detach(|| gk_compiler::compile_gradient(op, &request));
+            let derived = py.detach(|| gk_compiler::compile_gradient(op, &request_of(request)));
             Self::compiled(derived.map_err(|mistakes| SpecError::new_err(mistakes.to_string()))?)
+        })
+    }
+
+    /// This op with more outputs to save for the gradients of a request, if any are worth it.
+    fn saving(&self, py: Python<'_>, request: [Vec<usize>; 4]) -> PyResult<Option<Self>> {
+        catching(|| {
+            let op = self.written.as_ref().map_or(self.ir(), Ok)?;
+            py.detach(|| gk_compiler::compile_saving(op, &request_of(request))).map(Self::compiled).transpose()
         })
     }
 
@@ -241,6 +247,11 @@ impl Call {
         // SAFETY: the caller's promise is the same.
         unsafe { run(py, torch, &device.with_tf32(tf32), &self.prepared, inputs, outputs) }
     }
+}
+
+fn request_of([inputs, outputs, floats, saved]: [Vec<usize>; 4]) -> Request {
+    let [inputs, outputs, saved] = [inputs, outputs, saved].map(|ids| ids.into_iter().map(TensorId).collect());
+    Request { inputs, outputs, floats: floats.into_iter().map(TypeId).collect(), saved }
 }
 
 /// An op's results as PyTorch returns them.

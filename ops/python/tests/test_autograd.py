@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from calls import assert_same, each_call, first
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -46,7 +46,7 @@ def test_only_wanted_gradients_are_computed():
     for wanted in ([x], [w], [b], [x, b], [x, w, b]):
         with Ran() as ran:
             torch.autograd.grad(y, wanted, retain_graph=True)
-        assert len(ran) == len(wanted)
+        assert sum(len(getattr(torch.ops.gk, name).default._schema.returns) for name in ran) == len(wanted)
 
 
 def test_max_pool2d_writes_indices_only_for_a_gradient():
@@ -76,6 +76,14 @@ def test_outer_of_two_types_has_gradients_of_each():
     inputs = [torch.randn(3, requires_grad=True), torch.randn(4, dtype=torch.float64, requires_grad=True)]
     assert_same(gk.outer, torch.outer, inputs)
     assert_same(gk.outer, torch.outer, [torch.arange(3), inputs[0]])
+
+
+@each_call
+def test_derivatives_agree_with_finite_differences(call):
+    def function(*inputs):
+        return first(call.ours(*inputs))
+
+    assert gradcheck(function, call.inputs(), fast_mode=True) and gradgradcheck(function, call.inputs(), fast_mode=True)
 
 
 def second_derivatives(function, inputs):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from test_autograd import Ran
+from test_autograd import Ran, saved_by
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
@@ -174,7 +174,7 @@ def test_keys_past_a_length_may_hold_anything():
     assert all(gradient.isfinite().all() for gradient in found)
 
 
-def test_nothing_is_derived_until_a_backward_pass_and_then_only_what_is_wanted():
+def test_only_the_gradients_that_are_wanted_are_computed():
     x, w, bias = arguments("[3, 4], [4, 5], [5]")
     with Ran() as ran:
         y = OPS.linear_silu(x, w, bias).sum()
@@ -183,6 +183,115 @@ def test_nothing_is_derived_until_a_backward_pass_and_then_only_what_is_wanted()
         torch.autograd.grad(y, [w])
     assert [len(getattr(torch.ops.gk, name).default._schema.returns) for name in ran[1:]] == [2, 1]
     assert gradcheck(lambda x, w: OPS.linear_silu(x, w), (x, w))
+
+
+def test_statistics_and_totals_are_saved_only_for_a_gradient():
+    def extra(function, text):
+        inputs = [x.detach().half().requires_grad_() for x in arguments(text)]
+        with Ran() as ran, torch.no_grad():
+            function(*inputs)
+        assert "saving" not in ran[0]
+        return sorted(saved_by(lambda: function(*inputs))[len(inputs) :], key=str)
+
+    assert extra(lambda x: gk.layer_norm(x, (5,)), "[3, 5]") == [((3,), torch.float32)] * 2
+    assert extra(OPS.linear_silu, "[3, 4], [4, 5]") == [((3, 5), torch.float32)]
+    assert extra(gk.conv1d, "[1, 4, 6], [2, 4, 3]") == []
+    found = extra(gk.attention, "[1, 7, 4], [1, 9, 4], [1, 9, 2]")
+    assert found == [((1, 1, 7), torch.float32)] * 2 + [((1, 7, 2), torch.float16)]
+
+
+def test_an_exported_program_names_no_op_that_was_derived():
+    class Norm(torch.nn.LayerNorm):
+        def forward(self, x):
+            return gk.layer_norm(x, (4,), self.weight, self.bias)
+
+    program = torch.export.export(Norm(4), (torch.randn(3, 4),)).run_decompositions()
+    assert [str(node.target) for node in program.graph.nodes if "gk" in str(node.target)] == ["gk.layer_norm.default"]
+
+
+@pytest.mark.parametrize("depth", [8, 264])
+def test_attention_has_the_same_gradients_whether_its_scores_are_kept_or_not(depth, device):
+    inputs = arguments(f"[4, 20, {depth}], [2, 20, {depth}], [2, 20, 3]", device)
+    found, expected = (
+        gradients(lambda *xs, f=f: f(*xs, is_causal=True, enable_gqa=True).sin(), *(x.detach() for x in inputs))
+        for f in (gk.attention, F.scaled_dot_product_attention)
+    )
+    assert_close(found, expected)
+
+
+@pytest.mark.cuda
+def test_attentions_gradient_repeats_its_bits_in_memory_that_is_linear_in_the_length():
+    def run(length):
+        torch.manual_seed(0)
+        inputs = [torch.randn(1, heads, length, 64, device="cuda").bfloat16() for heads in (4, 2, 2)]
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        found = gradients(lambda *xs: gk.attention(*xs, is_causal=True, enable_gqa=True), *inputs)
+        return found, torch.cuda.max_memory_allocated() - before
+
+    (first, short), (again, _), (_, long) = run(2048), run(2048), run(16384)
+    assert all(map(torch.equal, first, again))
+    assert long < 10 * short
+
+
+@pytest.mark.parametrize("sizes", [(15, 7), (16, 7), (50, 300)])
+def test_sums_of_rows_and_of_columns_share_a_pass(sizes, device):
+    a, b = (torch.randn(size, dtype=torch.float64, device=device) for size in sizes)
+    assert_close(gradients(lambda *xs: gk.outer(*xs).sin(), a, b), gradients(lambda *xs: torch.outer(*xs).sin(), a, b))
+
+
+@pytest.mark.parametrize("count", [40, 700])
+def test_corners_that_share_a_sort_take_any_id(count, device):
+    text = """op f(x: f64[V], ids: i64[M]) -> y: f64[M] {
+        grid block i in M { y[i] = (x[ids[i] - 3] else 0) + 2 * (x[ids[i]] else 0) + 4 * (x[ids[i] + 2] else 0); }
+    }"""
+    ids = torch.randint(-5, 15, (count,), device=device)
+    ids[:2] = torch.tensor([2**63 - 1, -(2**63)])
+    (found,) = gradients(lambda x: gk.compile(text).f(x, ids), torch.zeros(9, dtype=torch.float64, device=device))
+    places = torch.arange(9, device=device)[:, None]
+    assert_close(found, sum(k * (ids == places - by).sum(1) for k, by in [(1, -3), (2, 0), (4, 2)]).double())
+
+
+def test_an_op_can_take_the_gradient_of_its_plain_definition():
+    text = """op f(x: f64[N]) -> y: f64[N] { grid i in N { y[i] = floor(x[i]); } }
+    private op plain(x: f64[N]) -> y: f64[N] { grid i in N { y[i] = 3 * x[i]; } }
+    grad f = plain;"""
+    f, x = gk.compile(text).f, torch.tensor([1.5], dtype=torch.float64, requires_grad=True)
+    assert (f(x).item(), torch.autograd.grad(f(x), x)[0].item()) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("file", "shapes", "lines", "reference"),
+    [
+        (
+            "conv1d",
+            "[2, 3, 6], [4, 3, 2]",
+            "conv1d_backward_input(dy, w, x, #) conv1d_backward_weight(dy, x, w, #)",
+            F.conv1d,
+        ),
+        (
+            "conv2d",
+            "[1, 2, 4, 3], [3, 2, 2, 2]",
+            "conv2d_backward_input(dy, w, x, #) conv2d_backward_weight(dy, x, w, #)",
+            F.conv2d,
+        ),
+        (
+            "conv_transpose1d",
+            "[2, 3, 6], [3, 4, 2]",
+            "conv_transpose1d_backward_input(dy, w, x, #)",
+            F.conv_transpose1d,
+        ),
+        ("outer", "[3], [4]", "outer_backward_input(dy, w, x) outer_backward_vec2(dy, x, w)", torch.outer),
+        ("mv", "[3], [4, 3]", "mv_backward_vec(dy, w)", lambda x, w: w @ x),
+    ],
+)
+def test_grad_lines_can_call_the_private_ops_of_the_shipped_specs(file, shapes, lines, reference):
+    x, w = (x.detach() for x in arguments(shapes))
+    calls = re.findall(r"\w+\(.*?\)", lines.replace("#", "1, 0, 1, 1"))
+    text = f"""use "{file}.gk";
+    op f(x: f64{[*x.shape]}, w: f64{[*w.shape]}) -> y: f64{[*reference(x, w).shape]} = 0 {{}}
+    grad f(dy) {{ {" ".join(f"d({name}) = {call};" for name, call in zip("xw", calls, strict=False))} }}"""
+    assert_close(gradients(gk.compile(text).f, x, w)[: len(calls)], gradients(reference, x, w)[: len(calls)])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

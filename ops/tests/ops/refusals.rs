@@ -23,7 +23,7 @@ fn tensors_are_held_to_the_signature() {
         "conv2d: `weight` has type f64, but must have type f32",
         "conv2d: `bias` has size 3 where it must have K = 2",
         "mv: `vec` has size 5 where it must have N = 4",
-        "conv2d: `dy` has sizes [1, 3, 5, 5] where it must have [1, 2, 3, 3]",
+        "conv2d: `doutput` has sizes [1, 3, 5, 5] where it must have [1, 2, 3, 3]",
     ];
     assert_eq!(messages, expected);
     let transposed = conv_transpose1d(&zeros(&[1, 2, 5]), &zeros(&[2, 3, 3]), Some(&zeros(&[2])), &Default::default());

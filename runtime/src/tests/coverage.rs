@@ -30,7 +30,7 @@ fn a_diagonal_does_not_cover() {
 
 #[test]
 fn a_strided_gradient_is_covered_when_every_phase_has_taps() {
-    let op = shipped("conv2d", "conv2d_backward_input");
+    let op = shipped("conv2d_backward", "conv2d_backward_input");
     for size in [7, 8, 100_001] {
         for (taps, stride, padding, dilation, expected) in [
             (3, 1, 1, 1, true),

@@ -8,7 +8,7 @@ fn strided_gradient(stride: i64, padding: i64, dilation: i64) -> Launch {
     let outputs = (20 + 2 * padding - 2 * dilation - 1) / stride + 1;
     let tensors = [floats(&[2, 4, outputs]), floats(&[4, 5, 3]), floats(&[2, 5, 20])];
     let arguments = [&tensors[..], &[Int(stride), Int(padding), Int(dilation), Int(1)]].concat();
-    Launch::new(&shipped("conv1d", "conv1d_backward_input"), &arguments)
+    Launch::new(&shipped("conv1d_backward", "conv1d_backward_input"), &arguments)
 }
 
 #[test]

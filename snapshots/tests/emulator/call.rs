@@ -35,7 +35,8 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// The call that a case states, and those for its gradients if it asks for them.
     pub fn all(case: &'a Case, specs: &'a Specs) -> Vec<Self> {
-        let program = specs.get(&case.line.op);
+        let derived = case.line.has("derived").then(|| specs.derived(&case.line.op));
+        let program = derived.map_or_else(|| specs.get(&case.line.op), |[saving, _]| saving);
         let op = program.op().unwrap();
         let (values, mut tensors) = (case.line.arguments(op), case.tensors.iter());
         let given = values.iter().filter(|value| **value != Value::Omitted).count();
@@ -51,12 +52,23 @@ impl<'a> Call<'a> {
             let Some(Grad::Lines(lines)) = &op.grad else { panic!("{}: the op has no grad lines", case.name) };
             let mut given = HashSet::new();
             let wanted = lines.iter().filter(|line| {
-                forward.prepared.layout(line.inputs[0]).is_some() && line.inputs.iter().all(|id| given.insert(id))
+                let are_given = line.inputs.iter().all(|&id| forward.prepared.layout(id).is_some());
+                are_given && line.inputs.iter().all(|id| given.insert(id))
             });
             calls.extend(wanted.map(|line| forward.gradient(line, specs.get(&line.op))));
         }
+        calls.extend(derived.map(|[_, backward]| forward.derived(backward, specs.get(&case.line.op).op().unwrap())));
         calls.insert(0, forward);
         calls
+    }
+
+    /// The call of an op that is derived from `original`, and takes the outputs that this call has beyond that op's.
+    fn derived(&self, backward: &'a Program, original: &Op) -> Self {
+        let mut upstream = self.run_on_cpu();
+        let saved = upstream.split_off(original.outputs.len()).into_iter().map(Argument::Tensor);
+        let upstream = upstream.into_iter().map(|output| Memory::random(output.layout, Values::Normal, u64::MAX));
+        let arguments = upstream.map(Argument::Tensor).chain(self.arguments.iter().cloned()).chain(saved).collect();
+        Self::new(format!("{} backwards", self.name), self.case, backward, arguments, self.accuracy)
     }
 
     fn new(name: String, case: &'a Case, program: &'a Program, arguments: Vec<Argument>, accuracy: Accuracy) -> Self {

@@ -9,7 +9,7 @@ mod scans;
 mod sweeps;
 
 use gk_compiler::{CompiledOp, Shipped};
-use gk_snapshots::Specs;
+use gk_snapshots::{Specs, training};
 
 fn compile(text: &str) -> CompiledOp {
     let compiled = gk_compiler::compile_text("test.gk", text, &Shipped::read());
@@ -37,8 +37,10 @@ fn passes() {
 #[test]
 fn gradients() {
     snapshot_each("gradients", |compiled| {
-        let derived = compiled.gradient().unwrap();
-        format!("{derived}\n// Lowered:\n{}", compile(&derived).op)
+        let (derived, (saving, backward)) = (compiled.gradient().unwrap(), training(&compiled.written));
+        compile(&derived);
+        let saving = saving.map_or(String::new(), |saving| format!("// Saving:\n{}\n", saving.op));
+        format!("{derived}\n{saving}// Lowered:\n{}", backward.op)
     });
 }
 

@@ -95,7 +95,15 @@ impl Writer {
         shape.replace('@', &self.dot()).replace('$', &self.dot())
     }
 
-    fn spec(&mut self) -> String {
+    /// A transposed convolution, some of whose phases have no taps if the stride is the greater.
+    fn transposed(&mut self) -> String {
+        let at = self.pick(&["(p + padding - r)", "(p - 2 * r)", "(r - p + padding)"]);
+        let left = format!("if {at} % stride == 0 {{ x[n, c, {at} / stride] else 0 }} else {{ 0 }}");
+        self.pick(&["@", "@ + gain[0]", "max(@, 1)"])
+            .replace('@', &format!("dot (r, c) in (R, C) {{ {left}, w[k, c, r] }}"))
+    }
+
+    fn spec(&mut self, value: fn(&mut Self) -> String) -> String {
         let body = self.pick(&[
             "y[n, k, p] = @;",
             "let total = @; y[n, k, p] = total; z[n, k, p] = max(total, 0);",
@@ -109,7 +117,7 @@ impl Writer {
             "var total: acc(T) = 0; for round in 2 { total += @; } y[n, k, p] = total;",
             "let first = @; y[n, k, p] = first; z[n, k, p] = first + $;",
         ]);
-        let body = body.replace('@', &self.value()).replace('$', &self.value());
+        let body = body.replace('@', &value(self)).replace('$', &value(self));
         let grid = self.pick(&[
             "grid block (n, p) in (N, P), block k in K { @ }",
             "grid n in N, block p in P, block k in K { @ }",
@@ -139,12 +147,16 @@ fn run(program: &Program, (tensors, integers): &(Vec<Tensor>, [i64; 2])) -> gk::
 /// Gives the words in the names of the forms that ran.
 fn check(seed: u64) -> Vec<String> {
     let mut writer = Writer(Rng::with_seed(seed));
-    let spec = writer.spec();
+    let spec = writer.spec(if seed % 8 == 7 { Writer::transposed } else { Writer::value });
     let op = compile(&spec).op;
     let calls = [(); 3].map(|()| writer.arguments());
     // A form's `require` says where it applies.
-    let applies =
-        |result: &gk::Result<_>| !result.as_ref().is_err_and(|why| why.to_string().contains("does not divide"));
+    let is_unmet = |why: &gk::Error| {
+        ["does not divide", "every phase has taps", "a factor in common"]
+            .iter()
+            .any(|words| why.to_string().contains(words))
+    };
+    let applies = |result: &gk::Result<_>| !result.as_ref().is_err_and(is_unmet);
     let results = |op: &Op| {
         let program = Program::new(op.clone(), vec![String::new(); op.grids.len()]);
         let results = calls.each_ref().map(|call| Some(run(&program, call)).filter(applies).transpose());
@@ -170,5 +182,8 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let read = |text: String| text.split_once("..").map(|(low, high)| low.parse().unwrap()..high.parse().unwrap());
     let seeds = env::var("GK_RANDOM_SEEDS").ok().map_or(0..100, |text| read(text).expect("a range such as 0..8"));
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
-    assert_eq!(Vec::from_iter(words), ["inline", "like", "phases", "plain", "shared", "split", "strips", "sweep"]);
+    assert_eq!(
+        Vec::from_iter(words),
+        ["inline", "like", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
+    );
 }

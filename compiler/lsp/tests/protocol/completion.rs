@@ -45,7 +45,7 @@ fn an_offer_has_its_type_and_comment_and_comes_once() {
 #[test]
 fn only_the_words_that_start_an_item_are_offered_between_items() {
     let offers = ask_at_mark(&mut Client::new(), "completion", "fn g(x) = x;\n\npri$\n");
-    assert_eq!(labels(&offers), ["fn", "grad", "op", "private", "use"]);
+    assert_eq!(labels(&offers), ["fn", "grad", "op", "private", "public", "use"]);
 }
 
 #[test]

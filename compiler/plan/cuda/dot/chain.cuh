@@ -7,6 +7,7 @@
 //   Scores, Stretch     the tile of scores, and its columns
 //   Inner, Outer        the products, each a Product
 //   Turns, STRETCH      how many turns there are, and the slot that numbers the stretches
+//   Passes              the sweep's other coordinates; each stretch is taken once for each of their points
 //   HAS_RANGE, RANGED   whether only some turns count, and whether those differ between the rows of a tile
 //   CLEARS              whether loaders can bring in elements from outside a range
 //   ROW, RowTiles       the slot that numbers the tiles of rows, and their count
@@ -113,20 +114,26 @@ struct ChainTile : Tile<Grid, Plan> {
     const Index share = Plan::Splits::divide(tile, count + Plan::Splits::get(tile) - 1);
     const Index skipped = same<typename Plan::Splits, Known<1>> ? 0 : tile.at[Plan::SPLIT] * share;
     last = Index(UIndex(end - 1) / LENGTH) - skipped;
-    stretches = max(min(count - skipped, share), 0);
+    stretches = max(min(count - skipped, share), 0) * Plan::Passes::count(tile);
   }
 
-  GK_FN Point at(int stretch) const {
+  // The stretch that is taken after `done` others.
+  GK_FN Point at(u32 done) const {
     Point p = this->point;
-    p.at[Plan::STRETCH] = stretch;
+    const u32 passes = Plan::Passes::count(p);
+    Plan::Passes::place(p, Plan::Passes::seek(p, done % passes), 0);
+    p.at[Plan::STRETCH] = last - int(done / passes);
     return p;
   }
 
-  GK_FN bool is_full(int stretch) const { return stretch * LENGTH >= all_first && (stretch + 1) * LENGTH <= all_end; }
+  GK_FN bool is_full(const Point& stretch) const {
+    const int start = int(stretch.at[Plan::STRETCH]) * LENGTH;
+    return start >= all_first && start + LENGTH <= all_end;
+  }
 
   // Zeroes the second factors of the turns that count for no row. They may be anything, and zero times NaN is NaN.
-  GK_FN bool clear(int stretch, u32 buffer, u32 thread, u32 threads) const {
-    const int start = stretch * LENGTH;
+  GK_FN bool clear(const Point& stretch, u32 buffer, u32 thread, u32 threads) const {
+    const int start = int(stretch.at[Plan::STRETCH]) * LENGTH;
     if (!Plan::CLEARS || (start >= first && start + LENGTH <= end)) return false;
     Plan::Outer::run([&](auto product, int) GK_INLINED {
       using Right = typename decltype(product)::Right;
@@ -244,11 +251,11 @@ class Chain {
     }
   }
 
-  GK_FN void fold(const ChainTile<Grid, Plan>& tile, int stretch) {
+  GK_FN void fold(const ChainTile<Grid, Plan>& tile, const Point& stretch) {
     if (tile.is_full(stretch))
-      fold<false>(tile.at(stretch));
+      fold<false>(stretch);
     else
-      fold<true>(tile.at(stretch));
+      fold<true>(stretch);
   }
 
   // Brings the weighted products to the peak of the last fold.

@@ -21,9 +21,9 @@ GK_FN void run_pipeline_chain(const Args& args) {
   const ChainTile<Grid, Plan> tile(args, ptx::block(), 0);
   State state(group);
 
-  const auto load_inner = [&](int stretch) GK_INLINED {
+  const auto load_inner = [&](int done) GK_INLINED {
     Inner::run([&](auto product, int)
-                   GK_INLINED { product.template load<Grid, false>(inner, 0, tile.at(stretch), 0, thread); });
+                   GK_INLINED { product.template load<Grid, false>(inner, 0, tile.at(done), 0, thread); });
   };
   const auto await_loads = []() GK_INLINED {
     ptx::commit_copies();
@@ -33,16 +33,16 @@ GK_FN void run_pipeline_chain(const Args& args) {
   if (tile.stretches > 0) {
     Inner::run([&](auto product, int)
                    GK_INLINED { product.template load<Grid, true>(rows, 0, tile.point, 0, thread); });
-    load_inner(tile.last);
+    load_inner(0);
   }
 #pragma unroll 1
   for (int done = 0; done < tile.stretches; done++) {
-    const int stretch = tile.last - done;
+    const Point stretch = tile.at(done);
     await_loads();
     Outer::run([&](auto product, int) GK_INLINED {
-      product.template load<Grid, false>(outer, 0, tile.point, stretch * product.STEPS, thread);
+      product.template load<Grid, false>(outer, 0, stretch, stretch.at[Plan::STRETCH] * product.STEPS, thread);
     });
-    state.fetch(tile.at(stretch));
+    state.fetch(stretch);
     Inner::run([&](auto product, int k) GK_INLINED {
       state.scores[k].clear();
 #pragma unroll
@@ -57,7 +57,7 @@ GK_FN void run_pipeline_chain(const Args& args) {
     });
 
     await_loads();
-    if (done + 1 < tile.stretches) load_inner(stretch - 1);
+    if (done + 1 < tile.stretches) load_inner(done + 1);
     state.fold(tile, stretch);
     state.rescale();
     typename State::Words words;

@@ -57,11 +57,11 @@ class WgmmaChain {
   GK_FN void load(const Work& tile) {
 #pragma unroll 1
     for (int done = 0; done < tile.stretches + (tile.stretches > 0); done++) {
-      if (done < tile.stretches) fill<Inner, false>(inner, tile.at(tile.last - done), 0);
+      if (done < tile.stretches) fill<Inner, false>(inner, tile.at(done), 0);
       if (done == 0)
         fill<Inner, true>(rows, tile.point, 0);
       else
-        fill<Outer, false>(outer, tile.point, tile.last - done + 1);
+        fill<Outer, false>(outer, tile.at(done - 1), tile.at(done - 1).at[Plan::STRETCH]);
     }
   }
 
@@ -102,9 +102,9 @@ class WgmmaChain {
     ptx::wgmma_commit();
   }
 
-  GK_FN void await_outer(const Work& tile, int stretch, const Group& group) {
+  GK_FN void await_outer(const Work& tile, int done, const Group& group) {
     outer.wait_until_filled();
-    if (tile.clear(stretch, outer.buffer(), group.thread, 128)) {
+    if (tile.clear(tile.at(done), outer.buffer(), group.thread, 128)) {
       ptx::fence_async();
       ptx::sync_group(group.index);
     }
@@ -137,34 +137,37 @@ class WgmmaChain {
 
   GK_FN void sweep(State& state, const Work& tile, const Group& group) {
     typename State::Words words;
+    // The body's loads start a whole multiply before they are used.
+    const auto fetch_after = [&](int done) GK_INLINED { state.fetch(tile.at(min(done + 1, tile.stretches - 1))); };
     rows.wait_until_filled();
     inner.wait_until_filled();
     take_turn(group);
     start_scores(state, group);
     pass_turn(group);
-    state.fetch(tile.at(tile.last));
+    state.fetch(tile.at(0));
     ptx::wgmma_wait<0>();
     pin_all(state.scores);
     release(inner, group);
-    state.template fold<true>(tile.at(tile.last));
+    state.template fold<true>(tile.at(0));
+    fetch_after(0);
     state.round(words);
 
 #pragma unroll 1
     for (int done = 1; done < tile.stretches; done++) {
-      const int stretch = tile.last - done;
+      const Point stretch = tile.at(done);
       inner.wait_until_filled();
-      await_outer(tile, stretch + 1, group);
+      await_outer(tile, done - 1, group);
       pin_all(state.products), pin_all(words);
       take_turn(group);
       start_scores(state, group);
       start_products(state, words);
       pass_turn(group);
-      state.fetch(tile.at(stretch));
       ptx::wgmma_wait<1>();
       pin_all(state.scores);
       release(inner, group);
       state.fold(tile, stretch);
       pin_all(state.factors);
+      fetch_after(done);
       ptx::wgmma_wait<0>();
       pin_all(state.products), pin_all(words);
       release(outer, group);
@@ -173,7 +176,7 @@ class WgmmaChain {
     }
 
     release(rows, group);
-    await_outer(tile, tile.last - tile.stretches + 1, group);
+    await_outer(tile, tile.stretches - 1, group);
     pin_all(state.products), pin_all(words);
     start_products(state, words);
     ptx::wgmma_wait<0>();

@@ -20,7 +20,11 @@ struct Effort {
 
 /// The time of the arithmetic alone.
 pub fn floor(problem: &Problem<'_>, shape: &Shape) -> f64 {
-    let staged: f64 = shape.stages.iter().map(|stage| stage.work * problem.points(stage.scope) as f64).sum();
+    let staged: f64 = shape
+        .stages
+        .iter()
+        .map(|stage| stage.work * problem.expected(stage.scope, problem.points(stage.scope)) as f64)
+        .sum();
     let per_cycle = 32.0 * problem.costs.issue_rate * f64::from(problem.target.multiprocessors);
     let shared = shape.lets.iter().filter(|(_, slots)| slots.len() < shape.order.len()).map(|(work, _)| work);
     problem.points(0) as f64 * (shape.work - shared.sum::<f64>() + staged) / per_cycle / problem.costs.point_clock
@@ -43,7 +47,7 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
         for (work, slots) in shape.lets.iter().filter(|_| stage.is_none()) {
             effort.instructions -= work * (lanes - layout.points.points_along(slots) as f64);
         }
-        let rounds = cdiv(phase.steps.count(), layout.team * layout.splits) as f64;
+        let rounds = cdiv(phase.count, layout.team * layout.splits) as f64;
         if stage.is_some() {
             effort.instructions += costs.step_start + costs.coordinate * (phase.steps.0.len() as f64 - 1.0).max(0.0);
             total.instructions += costs.exchange * lanes * (layout.team as f64).log2();

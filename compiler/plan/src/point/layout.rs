@@ -39,6 +39,8 @@ pub struct Layout {
 
 pub struct Phase {
     pub steps: Tiling,
+    /// How many steps a tile is expected to take.
+    pub count: i64,
     pub accesses: Vec<Access>,
 }
 
@@ -90,7 +92,7 @@ impl Layout {
             }
             phases.push(Phase::new(problem, shape, repacked, &points, steps, Some(stage.scope), &[]));
         }
-        let steps = phases.iter().map(|phase| phase.steps.count()).max().unwrap_or(1);
+        let steps = phases.iter().map(|phase| phase.count).max().unwrap_or(1);
         if team > power_of_two(steps) && !deals {
             return None;
         }
@@ -117,7 +119,7 @@ impl Layout {
     pub fn finishing(problem: &Problem<'_>, shape: &Shape, splits: i64, repacked: bool) -> Self {
         let points = Tiling::untiled(shape.order.iter().map(|&slot| problem.axis(slot)));
         let (team, across) = (power_of_two(splits / 4).min(32), power_of_two(points.count()).min(8));
-        let stage = Phase { steps: Tiling::default(), accesses: Vec::new() };
+        let stage = Phase { steps: Tiling::default(), count: 1, accesses: Vec::new() };
         let phases = vec![stage, Phase::new(problem, shape, repacked, &points, Tiling::default(), None, &[])];
         let (threads, value_bytes) = ((team * across).max(128), problem.totals_size().1.max(8));
         Self { points, team, across, threads, splits, fill: 0, repacked, dealt: Vec::new(), value_bytes, phases }
@@ -192,15 +194,20 @@ impl Phase {
             let (guess, crooked) = if site.strided.is_some() { (None, None) } else { guess_address(problem, id) };
             let novelty = crooked.map_or(1.0, |slots| points.points_along(&slots) as f64 / points.size() as f64);
             let rounds: f64 = loops.iter().map(|&scope| turns(problem, scope, dealt)).product();
-            accesses.push(Access {
-                site: id,
-                footprint,
-                address: address.or(guess),
-                novelty,
-                visits: rounds * (points.size() * steps.size()) as f64,
-            });
+            // In a stage, the points of a tile that load one element do so together.
+            let lanes = match (&footprint, own, loops) {
+                (None, Some(_), []) => {
+                    let subscripts = problem.bound.grid.accesses[id].subscripts.iter();
+                    points.points_along(
+                        &subscripts.flat_map(|subscript| problem.dependencies(subscript)).collect::<Vec<_>>(),
+                    )
+                }
+                _ => points.size(),
+            };
+            let visits = rounds * (lanes * steps.size()) as f64;
+            accesses.push(Access { site: id, footprint, address: address.or(guess), novelty, visits });
         }
-        Self { steps, accesses }
+        Self { count: stage.map_or(1, |scope| problem.expected(scope, steps.count())), steps, accesses }
     }
 }
 

@@ -200,7 +200,7 @@ fn distance(memory: Option<&Strided>, slot: Slot) -> i64 {
 
 fn memory_order(problem: &Problem<'_>, scope: usize, memory: Option<&Strided>) -> Vec<Slot> {
     let mut order = problem.moving(scope);
-    order.sort_by_key(|&slot| (!problem.is_fixed(slot), problem.steers(slot), distance(memory, slot)));
+    order.sort_by_key(|&slot| (!problem.is_fixed(slot), problem.is_phase(slot), distance(memory, slot)));
     order
 }
 

@@ -40,8 +40,7 @@ impl Rewriter<'_> {
             self.speculate(&mut body);
         }
         self.speculate(&mut constants);
-        let is_chain =
-            totals.iter().any(|total| total.factors.len() == 2) && group.inner.iter().any(|stmt| self.is_product(stmt));
+        let is_chain = totals.iter().any(|total| total.factors.len() == 2) && self.has_product(&group);
         let sweep = Sweep { totals, rate, range };
         body.extend(self.updates(&group, &sweep));
         let declarations = sweep.totals.iter().map(|total| Stmt::Let(at, total.var, neutral(total.how, &group.ty)));
@@ -75,7 +74,7 @@ impl Rewriter<'_> {
                 settled.push(guard.clone());
             }
         }
-        let extent = group.coords[0].extent.as_ref().filter(|_| !range.firsts.is_empty() || !range.ends.is_empty());
+        let extent = group.along().extent.as_ref().filter(|_| !range.firsts.is_empty() || !range.ends.is_empty());
         (extent.map(|extent| range.ends(extent)), settled)
     }
 
@@ -96,11 +95,17 @@ impl Rewriter<'_> {
                 expr.children().into_iter().for_each(|child| count(child, uses));
             }
         }
-        if group.inner.iter().any(|stmt| self.is_product(stmt)) {
-            totals.iter_mut().for_each(|total| self.multiply_by_reciprocals(&mut total.factors[0]));
-        }
         let (mut uses, mut stores) =
             (HashMap::new(), Vec::from_iter(group.grids.iter().flat_map(|grid| grid.1.clone())));
+        for total in totals.iter_mut().filter(|_| self.has_product(group)) {
+            self.multiply_by_reciprocals(&mut total.factors[0]);
+            // A guarded factor is named, since a branch for each score would keep their instructions from overlapping.
+            if let ([Expr { kind: ExprKind::Select(_, factor, _), .. }, _], Combine::Sum) =
+                (&total.factors[..], total.how)
+            {
+                count(factor, &mut uses);
+            }
+        }
         let factors = totals.iter().flat_map(|total| &total.factors);
         factors.chain(stores.iter().flat_map(Stmt::exprs)).for_each(|expr| count(expr, &mut uses));
 
@@ -160,7 +165,7 @@ impl Rewriter<'_> {
             let times_second =
                 |first: Expr| product(first, factors[1..].iter().map(|second| (Binary::Mul, second.clone())));
             let value = match how {
-                Combine::Sum => total + times_second(term),
+                Combine::Sum => total + times_second(rounded.iter().cloned().fold(term, Expr::cast)),
                 Combine::Max => Expr::binary(Binary::Max, total, term),
                 Combine::Min => Expr::binary(Binary::Min, total, term),
                 Combine::Peak => {
@@ -189,7 +194,7 @@ impl Rewriter<'_> {
             body.push(Stmt::Assign(at, *var, value));
         }
         let Some([first, end]) = sweep.range.clone() else { return body };
-        let along = self.var(group.coords[0].var);
+        let along = self.var(group.along().var);
         let after = (!first.is_zero()).then(|| Expr::binary(Binary::Ge, along.clone(), first));
         let counts = Expr::all(after.into_iter().chain([Expr::binary(Binary::Lt, along, end)]));
         counts.map(|counts| Stmt::If(at, counts, body, Vec::new())).into_iter().collect()
@@ -223,7 +228,8 @@ impl Writer<'_, '_> {
                 let distance = mean - converted(centre.clone(), &self.group.ty);
                 squares + count * (distance.clone() * distance)
             }
-            (Combine::Weighted, _) => {
+            // A chain rounds two factors at a time, as it hands them to the tensor cores.
+            _ if class.how == Combine::Weighted || self.rewriter.has_product(self.group) => {
                 let factors = [term].into_iter().chain(class.second.clone()).collect();
                 self.total(&name, class.how, factors, class.rounded.clone())
             }
@@ -266,11 +272,12 @@ impl Writer<'_, '_> {
         let (mut range, ty) = (self.extents.clone(), &self.group.ty);
         let is_range = class.guards.iter().all(|guard| self.rewriter.narrow(&mut range, self.group, guard).is_some());
         let extents: Option<Vec<_>> = self.group.coords.iter().map(|coord| coord.extent.as_ref()).collect();
-        let is_empty = |extent: &Expr| {
-            let [first, end] = range.ends(extent);
+        let is_empty = |(position, extent): (usize, &Expr)| {
+            let is_last = position + 1 == self.group.coords.len();
+            let [first, end] = if is_last { range.ends(extent) } else { Range::default().ends(extent) };
             Expr::binary(Binary::Le, end, first)
         };
-        let known = extents.filter(|_| is_range).into_iter().flatten().map(is_empty);
+        let known = extents.filter(|_| is_range).into_iter().flatten().enumerate().map(is_empty);
         known.reduce(|a, b| Expr::binary(Binary::Or, a, b)).unwrap_or_else(|| {
             let one = self.guarded(class, Expr::int(1, ty.clone()), Expr::int(0, ty.clone()));
             Expr::binary(Binary::Eq, self.total("terms", Combine::Sum, vec![one], None), Expr::int(0, ty.clone()))

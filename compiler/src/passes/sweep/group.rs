@@ -15,7 +15,7 @@ use crate::passes::simplify::size;
 const LARGEST_TERM: usize = 400;
 
 /// The most reductions in a sweep. Each keeps a total in registers for every point that a thread works on.
-const MOST_MEMBERS: usize = 6;
+const MOST_MEMBERS: usize = 16;
 
 /// Statements at the top of a body that run over the same points.
 #[derive(Clone)]
@@ -37,6 +37,13 @@ pub struct Group {
     pub placed: BTreeSet<VarId>,
 }
 
+impl Group {
+    /// The coordinate that a range is of.
+    pub fn along(&self) -> &Coord {
+        &self.coords[self.coords.len() - 1]
+    }
+}
+
 #[derive(Clone)]
 pub struct Member {
     pub position: usize,
@@ -45,7 +52,8 @@ pub struct Member {
 }
 
 impl Rewriter<'_> {
-    /// The first group that gains by a sweep: it has several members, or a `dot` inside.
+    /// The first group that gains by a sweep: it has several members or a `dot` inside, or it can run ahead of a nested
+    /// grid.
     pub(super) fn find_group(&mut self, draft: &Draft) -> Option<Group> {
         let mut seen = BTreeSet::new();
         for (position, stmt) in draft.body.iter().enumerate() {
@@ -59,8 +67,10 @@ impl Rewriter<'_> {
             let placed = draft.coords().iter().map(|(coord, _)| coord.var).chain(moving.clone()).collect();
             let mut group = Group { at: *at, coords: coords.clone(), ty, inner, members, grids, late, moving, placed };
             (0..draft.body.len()).for_each(|position| self.consider(draft, position, &mut group));
-            let has_product = group.inner.iter().any(|stmt| self.is_product(stmt));
-            if !group.members.is_empty() && (has_product || group.members.len() + group.grids.len() > 1) {
+            let has_product = self.has_product(&group);
+            let is_followed = draft.body[position..].iter().any(|stmt| matches!(stmt, Stmt::Grid(..)));
+            if !group.members.is_empty() && (has_product || is_followed || group.members.len() + group.grids.len() > 1)
+            {
                 return Some(group);
             }
             seen.extend(group.members.iter().map(|member| member.position));
@@ -68,9 +78,13 @@ impl Rewriter<'_> {
         None
     }
 
+    pub(super) fn has_product(&self, group: &Group) -> bool {
+        group.inner.iter().any(|stmt| self.is_product(stmt))
+    }
+
     fn consider(&mut self, draft: &Draft, position: usize, group: &mut Group) {
         let stmt = &draft.body[position];
-        if self.has_same_points(stmt.coords(), &group.coords) && !self.needs_a_var(draft, position) {
+        if self.have_same_points(stmt.coords(), &group.coords) && !self.needs_a_var(draft, position) {
             let mut joined = group.clone();
             if self.join(draft, position, &mut joined).is_some() {
                 *group = joined;
@@ -82,7 +96,7 @@ impl Rewriter<'_> {
         }
     }
 
-    fn has_same_points(&self, a: &[Coord], b: &[Coord]) -> bool {
+    pub(crate) fn have_same_points(&self, a: &[Coord], b: &[Coord]) -> bool {
         let points = |coord: &Coord| (self.op.vars[coord.var.0].ty.clone(), coord.extent.as_ref().map(Polynomial::of));
         a.iter().map(points).eq(b.iter().map(points))
     }

@@ -54,7 +54,11 @@ impl Rewriter<'_> {
 
         self.steps.extend(conditions);
         self.rewrites.insert(Rewrite::Sweep);
-        if is_chain || is_alone {
+        // A nested grid that stays after the sweep finds its row in the cache.
+        let has_products = draft.body.iter().any(|stmt| stmt.contains(|inner| self.is_product(inner)));
+        let stays = self.recipe.share && !is_alone && !is_shared && !has_products && swept.sweep.totals.len() > 1;
+        self.rewrites.extend(stays.then_some(Rewrite::Shared));
+        if is_chain || is_alone || stays {
             self.launch_sweep(Draft { sweep: Some(swept.sweep), body: [swept.head, swept.rest].concat(), ..draft });
         } else {
             self.launch_ahead(draft, own, swept);

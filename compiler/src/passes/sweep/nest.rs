@@ -66,7 +66,7 @@ impl Rewriter<'_> {
         pieces
     }
 
-    pub(super) fn is_rectangular(&self, coords: &[Coord]) -> bool {
+    pub(crate) fn is_rectangular(&self, coords: &[Coord]) -> bool {
         coords.iter().flat_map(|coord| &coord.extent).all(|extent| self.is_uniform(extent))
     }
 
@@ -76,7 +76,7 @@ impl Rewriter<'_> {
         body.iter().enumerate().all(|(other, stmt)| other == position || self.stored(stmt).is_disjoint(&own))
     }
 
-    fn stored(&self, stmt: &Stmt) -> BTreeSet<TensorId> {
+    pub(crate) fn stored(&self, stmt: &Stmt) -> BTreeSet<TensorId> {
         let mut tensors = BTreeSet::new();
         stmt.walk(&mut |inner| {
             if let Stmt::Store(_, id, _) = inner {

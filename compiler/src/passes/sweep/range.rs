@@ -116,9 +116,9 @@ impl Rewriter<'_> {
         Some((before, extent))
     }
 
-    /// Adds a condition to a range, if it is the same as one.
+    /// Adds a condition to a range of the last coordinate, if it is the same as one.
     pub(super) fn narrow(&self, range: &mut Range, group: &Group, condition: &Expr) -> Option<()> {
-        let ([coord], ExprKind::Binary(operator, a, b)) = (&group.coords[..], &condition.kind) else { return None };
+        let ([.., coord], ExprKind::Binary(operator, a, b)) = (&group.coords[..], &condition.kind) else { return None };
         let along = Some(self.var(coord.var)).filter(|along| along.ty == Type::Index)?;
         let (a, b) = (self.side_of_range(a, group)?, self.side_of_range(b, group)?);
         let margins = match (&a.kind, operator) {

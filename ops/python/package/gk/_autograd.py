@@ -36,6 +36,17 @@ class Layout(NamedTuple):
         return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
 
 
+class Request(NamedTuple):
+    """An op to derive. It takes gradients for `outputs`, the forward op's arguments and then the `saved` outputs, and
+    gives the gradients of `inputs`."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    floats: tuple[int, ...]
+    """The type parameters that stand for floats."""
+    saved: tuple[int, ...] = ()
+
+
 class Line:
     """`d(inputs) = op(arguments)`. Among the arguments, the tensor `~output` is the gradient of that output."""
 
@@ -65,7 +76,7 @@ class Line:
         sources = tuple(tensor for tensor, value in self.tensors.items() if value < 0)
         given = {result: tangents[i] for i, result in zip(self.inputs, spec.outputs, strict=True) if i in tangents}
         dtypes = {p.tensor: x.dtype for p, x in zip(spec.params, arguments, strict=True) if isinstance(x, Tensor)}
-        op = self.op.derive(sources, tuple(given), spec.float_types(dtypes))
+        op = self.op.derive(Request(sources, tuple(given), spec.float_types(dtypes)))
         scope = Scope(spec, arguments)
         full = [
             x if p.kind == "tensor" else scope.argument(p, spec.exprs(p))
@@ -78,8 +89,10 @@ class Line:
 class Gradient:
     """The parts of an op's `torch.autograd.Function`."""
 
-    def __init__(self, op: "Op", library: Mapping[str, "Op"]) -> None:
-        self.op, self.spec = op, op.spec
+    def __init__(self, op: "Op", library: Mapping[str, "Op"], outputs: int | None) -> None:
+        self.op, self.spec, self.outputs = op, op.spec, op.spec.outputs[:outputs]
+        self.saved = tuple(op.spec.outputs[len(self.outputs) :])
+        """The outputs that only the derived gradients see."""
         upstream = {i: ~t["role"]["Upstream"] for i, t in enumerate(op.spec.tensors) if "Upstream" in t["role"]}
 
         def argument(node: Node) -> tuple[str, Any]:
@@ -87,10 +100,19 @@ class Gradient:
             return tag, upstream.get(value, value) if tag == "Tensor" else value
 
         self.lines = [Line(x["inputs"], library[x["op"]], map(argument, x["arguments"])) for x in op.spec.grad_lines]
+        self.is_derived = all(line["is_derived"] for line in op.spec.grad_lines)
+        self.may_save = self.is_derived and not op.spec.private
         self.written = {tensor for line in self.lines for tensor in line.inputs}
         self.relevant = op.spec.read | self.written
         self.ignored = {tensor for tensor in op.spec.outputs if self.lines and ~tensor not in upstream.values()}
         """The outputs whose gradients a `grad` block does not take."""
+
+    def request_for(self, args: Sequence[Any]) -> Request:
+        """The gradients that a call may be asked for."""
+        given = {p.tensor: x for p, x in zip(self.spec.params, args, strict=True) if isinstance(x, Tensor)}
+        wanted = [i for i, x in given.items() if x.requires_grad and x.is_floating_point() and i in self.relevant]
+        floats = self.spec.float_types({tensor: x.dtype for tensor, x in given.items()})
+        return Request(tuple(wanted), tuple(self.outputs), floats)
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         spec = self.spec
@@ -102,14 +124,17 @@ class Gradient:
         wanted = [
             p.tensor for p, x in zip(spec.params, ctx.needs_input_grad, strict=True) if x and p.tensor in self.relevant
         ]
-        read = {i for line in self.lines if any(tensor in wanted for tensor in line.inputs) for i in line.read}
+        read = {i for line in self.own_lines(wanted) for i in line.read}
         ctx.derived = None
         if unwritten := [tensor for tensor in wanted if tensor not in self.written]:
             if torch.compiler.is_compiling():
                 # A graph from the compiler's cache names the derived op, though no backward pass has been traced.
                 with suppress(SpecError):  # the backward pass raises it again, if there is one
-                    ctx.derived = self.derive(ctx, unwritten, spec.outputs)
+                    ctx.derived = self.derive(ctx, unwritten, self.outputs, self.saved)
             read |= ctx.derived.read if ctx.derived else spec.read - {*spec.outputs}
+        if self.saved:
+            read |= {*self.saved} | (spec.read - {*spec.outputs})
+            ctx.mark_non_differentiable(*(tensors[i] for i in self.saved))
         if forward_ad._current_level >= 0:
             read = set(tensors)
         ctx.kept = [i for i in tensors if i in read]
@@ -119,7 +144,7 @@ class Gradient:
         # Otherwise each backward pass would fill a gradient with zeros for every output of indices.
         ctx.set_materialize_grads(False)
 
-    def derive(self, ctx: Any, inputs: Sequence[int], outputs: Iterable[int]) -> Line:
+    def derive(self, ctx: Any, inputs: Sequence[int], outputs: Iterable[int], saved: tuple[int, ...]) -> Line:
         spec, dtypes = self.spec, {tensor: layout.dtype for tensor, layout in ctx.layouts.items()}
         for tensor in inputs:
             if not dtypes[tensor].is_floating_point:
@@ -128,10 +153,10 @@ class Gradient:
                 )
         outputs = tuple(tensor for tensor in outputs if dtypes[tensor].is_floating_point)
         own = [("Tensor", p.tensor) if p.kind == "tensor" else ("Scalars", spec.exprs(p)) for p in spec.params]
-        op = self.op.derive(tuple(inputs), outputs, spec.float_types(dtypes))
-        return Line(inputs, op, [*(("Tensor", ~tensor) for tensor in outputs), *own])
+        op = self.op.derive(Request(tuple(inputs), outputs, spec.float_types(dtypes), saved))
+        return Line(inputs, op, [*(("Tensor", ~i) for i in outputs), *own, *(("Tensor", i) for i in saved)])
 
-    def lines_for(self, ctx: Any, wanted: list[int], outputs: Sequence[int]) -> list[Line]:
+    def own_lines(self, wanted: Sequence[int]) -> list[Line]:
         """A line that gives more than is wanted is passed over if later ones give all that it does."""
         chosen = []
         for position, line in enumerate(self.lines):
@@ -140,11 +165,18 @@ class Gradient:
             if all(needed) or (any(needed) and not all(tensor in later for tensor in line.inputs)):
                 chosen.append(line)
                 wanted = [tensor for tensor in wanted if tensor not in line.inputs]
-        return [*chosen, ctx.derived or self.derive(ctx, wanted, outputs)] if wanted else chosen
+        return chosen
+
+    def lines_for(self, ctx: Any, wanted: list[int], outputs: Sequence[int]) -> list[Line]:
+        # What was saved counts as a constant, and a shipped line's op has lost the form that is best derived from.
+        if wanted and self.is_derived and (self.lines or self.saved) and is_differentiated():
+            return [self.derive(ctx, wanted, outputs, ())]
+        lines, rest = self.own_lines(wanted), [tensor for tensor in wanted if tensor not in self.written]
+        return [*lines, ctx.derived or self.derive(ctx, rest, outputs, self.saved)] if rest else lines
 
     def backward(self, ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         spec = self.spec
-        given = {~tensor: x for tensor, x in zip(spec.outputs, upstream, strict=True) if x is not None}
+        given = {~tensor: x for tensor, x in zip(self.outputs, upstream, strict=False) if x is not None}
         if not given:
             return (None,) * len(spec.params)
         tensors = {**dict(zip(ctx.kept, ctx.saved_tensors, strict=True)), **given}
@@ -154,11 +186,7 @@ class Gradient:
         # As with PyTorch's own ops, `__torch_function__` does not see inside a backward pass.
         with torch._C.DisableTorchFunction():
             for tensor in self.ignored:
-                if (
-                    tensor in tensors
-                    and ctx.layouts[tensor].is_inexact
-                    and (torch.is_grad_enabled() or forward_ad._current_level >= 0)
-                ):
+                if tensor in tensors and ctx.layouts[tensor].is_inexact and is_differentiated():
                     tensors[tensor] = Ignored.apply(tensors[tensor], spec.name, spec.tensors[tensor]["name"])  # type: ignore[no-untyped-call]
             for line in self.lines_for(ctx, wanted, [~tensor for tensor in given]):
                 gradients.update(zip(line.inputs, each(line.op(*line.bind(ctx, tensors))), strict=True))
@@ -196,6 +224,11 @@ class Ignored(torch.autograd.Function):
         raise Error(ctx.why)
 
     jvp = backward
+
+
+def is_differentiated() -> bool:
+    """Whether the gradients that are computed now may have derivatives taken of them."""
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0
 
 
 def each(results: Any) -> tuple[Tensor, ...]:

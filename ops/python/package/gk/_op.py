@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 
 from . import _native
-from ._autograd import Gradient, functions_for
+from ._autograd import Gradient, Request, functions_for
 from ._fake import fake_outputs
 from ._native import Error
 from ._spec import Node, Spec, variant
@@ -39,6 +39,7 @@ class Op:
     """Calls take one argument for each of the spec's parameters: `None` for a default, and tuples in full."""
 
     via: "Op | None"
+    gradient: Gradient
     function: Any
     level_function: Any
     widens = False  # Whether autocast casts to f32, rather than to its own type.
@@ -46,7 +47,8 @@ class Op:
     def __init__(self, native: _native.Op, spec: Spec, name: str, autocast: Collection[str]) -> None:
         """Registers the op as `torch.ops.gk.<name>`. Autocast applies to it on the given types of device."""
         self.native, self.spec, self.autocast = native, spec, autocast
-        self.derived: dict[tuple[tuple[int, ...], ...], Op] = {}
+        self.derived: dict[Request, Op] = {}
+        self.savers: dict[Hashable, Op | None] = {}
         self.castable = [p.kind == "tensor" and is_generic(spec.tensors[p.tensor]["elem"]) for p in spec.params]
         REGISTRY.define(name + schema(spec), tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
         self.custom = getattr(torch.ops.gk, name).default
@@ -57,23 +59,15 @@ class Op:
             REGISTRY.impl(name, self._kernel(self._autocast), AUTOCAST_KEYS[device])
         torch.library.register_fake(self.custom, self._kernel(lambda args: fake_outputs(spec, args)), lib=REGISTRY)
 
-    def link(self, library: Mapping[str, "Op"]) -> None:
-        """Finds the ops that the gradient names."""
+    def link(self, library: Mapping[str, "Op"], outputs: int | None = None) -> None:
+        """Finds the ops that the gradient names. Any outputs after the first `outputs` are there only to be saved."""
         self.via = library[self.spec.grad_via] if self.spec.grad_via else None
-        self.function, self.level_function = functions_for(self, Gradient(self, library))
+        self.gradient = Gradient(self, library, outputs)
+        self.function, self.level_function = functions_for(self, self.gradient)
 
-    def derive(self, inputs: tuple[int, ...], outputs: tuple[int, ...], floats: tuple[int, ...]) -> "Op":
-        """The op that takes gradients for `outputs` and then this op's arguments, and gives those of `inputs`."""
-        request = (inputs, outputs, floats)
+    def derive(self, request: Request) -> "Op":
         if request not in self.derived:
-            native = self.native.derive(*request)
-            digest = digest_of([native])
-            with REGISTERING:
-                if digest not in DERIVED:
-                    spec = Spec(native.describe())
-                    DERIVED[digest] = Op(native, spec, f"{spec.name}_{digest}", [])
-                    DERIVED[digest].link({})
-                self.derived[request] = DERIVED[digest]
+            self.derived[request] = registered(self.native.derive(request))
         return self.derived[request]
 
     def __call__(self, *args: Any) -> Any:
@@ -137,14 +131,41 @@ class Op:
         if self.spec.updated:
             raise Error(f"{self.spec.name} changes an argument, so it has no gradient; call it under torch.no_grad()")
         if self.via:
-            outputs, count = self.via._track(args), len(self.spec.outputs)
-            return outputs if len(self.via.spec.outputs) == count else outputs[0] if count == 1 else outputs[:count]
+            return self._track_through(self.via, args)
         if torch._C._are_functorch_transforms_active():
             # The call has come through the dispatcher, which takes `torch.func`'s levels one at a time.
             with enable_single_level_autograd_function():
                 return self.level_function.apply(*args)
+        if saver := self._saver(args):
+            return self._track_through(saver, args)
         # `Function.apply` is slow, and adds to its base class only what `torch.func` needs.
         return super(torch.autograd.Function, self.function).apply(*args)  # type: ignore[misc]
+
+    def _track_through(self, other: "Op", args: tuple[Any, ...]) -> Any:
+        outputs, count = other._track(args), len(self.spec.outputs)
+        return outputs if len(other.spec.outputs) == count else outputs[0] if count == 1 else outputs[:count]
+
+    def _saver(self, args: tuple[Any, ...]) -> "Op | None":
+        """The op that also gives what this call's derived gradients would otherwise compute again, if there is any."""
+        # An exported program may name only ops that a new process has.
+        if not self.gradient.may_save or forward_ad._current_level >= 0 or torch.compiler.is_exporting():
+            return None
+        key = tuple([(x.dtype, x.requires_grad) if isinstance(x, Tensor) else None for x in args])
+        if key not in self.savers:
+            found = self.native.saving(self.gradient.request_for(args))
+            self.savers[key] = found and registered(found, len(self.spec.outputs))
+        return self.savers[key]
+
+
+def registered(native: _native.Op, outputs: int | None = None) -> Op:
+    """An op that the compiler has derived. `outputs` is for `Op.link`."""
+    digest = digest_of([native])
+    with REGISTERING:
+        if digest not in DERIVED:
+            spec = Spec(native.describe())
+            DERIVED[digest] = Op(native, spec, f"{spec.name}_{digest}", [])
+            DERIVED[digest].link({}, outputs)
+        return DERIVED[digest]
 
 
 def digest_of(natives: Sequence[_native.Op]) -> str:

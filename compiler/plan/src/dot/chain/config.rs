@@ -1,5 +1,7 @@
 //! The shapes of a chain's tiles, the ways to run each, and their estimated times.
 
+use gk_ir::Combine;
+
 use super::{Chain, side};
 use crate::dot::config::{BARRIER_BYTES, Config, LINE_BYTES, RESERVED_BYTES, SPARE_REGISTERS};
 use crate::dot::cost::busiest;
@@ -7,8 +9,9 @@ use crate::dot::output::{Epilogue, Output};
 use crate::dot::side::{Side, Sides};
 use crate::dot::warpgroups::{Sharing, WarpgroupLayout};
 use crate::point::Finish;
+use crate::problem::Site;
 use crate::repack::Repack;
-use crate::{Schedule, cdiv, product};
+use crate::{Schedule, cdiv, product, work};
 
 /// The turns in a stretch, and the columns of the results.
 const STRETCHES: [i64; 4] = [32, 64, 128, 192];
@@ -139,11 +142,13 @@ impl<'a> Shapes<'a> {
         128 * self.warpgroups.groups + if self.is_wgmma() { loaders } else { 0 }
     }
 
-    /// The loads that a turn makes beside the products' operands.
+    /// The loads that differ from turn to turn, beside the products' operands.
     fn other_loads(&self) -> i64 {
         let Chain { products, outer, .. } = self.chain;
         let sweep = Vec::from_iter(products.whole.sweep);
-        (products.whole.live_sites().filter(|(_, site)| site.scopes == sweep).count() - outer.len()) as i64
+        let moves = |site: &Site| site.strided.as_ref().is_none_or(|memory| memory.address().has(products.along));
+        let loads = products.whole.live_sites().filter(|(_, site)| site.scopes == sweep && moves(site));
+        loads.count().saturating_sub(outer.len()) as i64
     }
 
     fn has_registers(&self) -> bool {
@@ -285,7 +290,11 @@ impl<'a> ChainConfig<'a> {
         };
         let rescale =
             (self.shapes.outer.len() as i64 * self.shapes.outer[0].extent) as f64 / self.shapes.stretch() as f64;
-        let fold = scores / 128.0 * (flat.turn_work() + rescale + 4.0 * self.shapes.other_loads() as f64).max(8.0);
+        let rescale =
+            if problem.totals().is_some_and(|sweep| sweep.totals[0].how == Combine::Peak) { rescale } else { 0.0 };
+        let work = flat.turn_work()
+            - if chain.products.dtype.size() == 2 { work::saved_by_approximate_exp(flat.sweep_body()) } else { 0.0 };
+        let fold = scores / 128.0 * (work + rescale + 4.0 * self.shapes.other_loads() as f64).max(8.0);
         // The more groups there are, the better one's arithmetic hides behind the others' multiplies.
         let together = warpgroups.groups as f64 * rounds.min(warpgroups.resident as f64);
         let exposed =
@@ -296,6 +305,8 @@ impl<'a> ChainConfig<'a> {
         // A range that differs from row to row is taken for a triangle.
         let (all, edge) = (cdiv(self.stretches(), self.splits) as f64, rows / self.shapes.stretch() as f64 / 2.0);
         let stretches = if chain.products.is_ranged { (all / 2.0 + edge).min(all) } else { all };
+        let passes = product(chain.products.passes.iter().map(|&slot| problem.extent(slot))) as f64;
+        let (all, stretches) = (passes * all, passes * stretches);
         let start =
             if self.order == Order::Single { costs.chain_block + row_bytes as f64 / costs.l2_busy } else { 0.0 };
         let tile = stretches * stretch + (start + 0.5 * stretch + costs.chain_tile) / warpgroups.resident as f64;

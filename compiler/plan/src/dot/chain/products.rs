@@ -12,8 +12,9 @@ pub struct Products<'p> {
     pub whole: &'p Problem<'p>,
     pub flat: &'p Problem<'p>,
     pub dtype: DType,
-    /// The sweep's coordinate.
+    /// The sweep's last coordinate, and its others. A tile passes along the first once for each point of those.
     pub along: Slot,
+    pub passes: Vec<Slot>,
     /// Each has the rows for its first operand.
     pub inner: Vec<Product>,
     /// Each with its position among the totals.
@@ -37,10 +38,15 @@ pub fn columns(flat: &Problem<'_>, sweep: &Sweep, total: &Total) -> Vec<Slot> {
 
 impl<'p> Products<'p> {
     pub fn new(flat: &'p Problem<'p>) -> Result<Self, Obstacle> {
-        let (Some(whole), Some(sweep), &[along]) = (flat.whole, flat.totals(), &flat.swept()[..]) else {
+        let (Some(whole), Some(sweep), &[along, ref passes @ ..]) = (flat.whole, flat.totals(), &flat.swept()[..])
+        else {
             return Err(Obstacle::TurnsNotColumns);
         };
-        if flat.extent(along) >= NARROW {
+        let is_last = flat.scopes[0].slots.last() == Some(&along);
+        if !is_last && sweep.range.is_some() || passes.iter().any(|&slot| flat.steers(slot)) {
+            return Err(Obstacle::TurnsNotColumns);
+        }
+        if whole.sweep.is_some_and(|scope| whole.points(scope) >= NARROW) {
             return Err(Obstacle::ChainTooLarge);
         }
         let mut inner = Vec::new();
@@ -48,7 +54,9 @@ impl<'p> Products<'p> {
             let Some(Stmt::Reduce(_, _, Reduction { term: Term::Dot(left, right), .. })) = info.stmt else { continue };
             let mut product = Product::of_one(flat, scope, [left, right])?;
             let turns = product.operands.iter().position(|operand| operand.outer.contains(&along));
-            product.operands.swap(turns.ok_or(Obstacle::TurnsNotColumns)?, 1);
+            let stays =
+                |turns: &usize| flat.dependencies([right, left][*turns]).iter().all(|slot| !passes.contains(slot));
+            product.operands.swap(turns.filter(stays).ok_or(Obstacle::TurnsNotColumns)?, 1);
             product.operands[1].outer = vec![along];
             // A coordinate that fills tiles by itself is easier to load without the others.
             let (rows, fills) = (&mut product.operands[0].outer, |extent: i64| extent % 128 == 0 || extent > 1024);
@@ -92,7 +100,8 @@ impl<'p> Products<'p> {
         }
         let is_ranged =
             sweep.range.iter().flatten().flat_map(|end| flat.dependencies(end)).any(|slot| rows.contains(&slot));
-        Ok(Self { whole, flat, dtype, along, inner, outer, has_range: sweep.range.is_some(), is_ranged })
+        let (passes, has_range) = (passes.into(), sweep.range.is_some());
+        Ok(Self { whole, flat, dtype, along, passes, inner, outer, has_range, is_ranged })
     }
 
     /// The sites of the outer products' second factors.

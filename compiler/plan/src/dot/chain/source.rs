@@ -8,7 +8,7 @@ use crate::dot::source::{COLUMN, ROW, SPLIT, digit, wgmma_defines};
 use crate::point::Finish;
 use crate::repack::Repack;
 use crate::source::Draft;
-use crate::tiling::{Run, count_of};
+use crate::tiling::{Run, Tiling, count_of};
 use crate::{Kernel, Plan, Schedule, TensorMap};
 
 /// The spare slot that numbers the stretches.
@@ -63,6 +63,9 @@ impl ChainConfig<'_> {
             draft.defines = wgmma_defines(&[shapes.stretch(), shapes.outer[0].extent]);
             (draft.header, draft.entry) = ("dot/chain_wgmma", "run_wgmma_chain<Grid, Plan>".into());
         }
+        if chain.products.dtype.size() == 2 {
+            draft.defines += "#define GK_APPROXIMATE_EXP\n";
+        }
         chain.products.whole.kernel(Draft { plan, ..draft })
     }
 
@@ -85,6 +88,7 @@ impl ChainConfig<'_> {
             .using("RowTiles", count(rows, rows.tiles))
             .using("Columns", cpp!("Side", columns.chunks.code(), columns.extent, column))
             .using("Turns", Code::size(format!("extent {}", products.along), problem.extent(products.along)))
+            .using("Passes", Tiling::untiled(products.passes.iter().map(|&slot| problem.axis(slot))).code())
             .using("Steps", "Tiling<>")
             .using("Splits", splits.unwrap_or(Code::known(1)))
             .using("Bundle", "NoBundle")

@@ -36,14 +36,6 @@ class Translation(NamedTuple):
         return self.forward or next(step for step in self.steps if step)
 
 
-WRITTEN_GRADIENTS = {
-    "conv1d": [("conv1d_backward_input", (0, 2, 1)), ("conv1d_backward_weight", (0, 1, 2))],
-    "conv2d": [("conv2d_backward_input", (0, 2, 1)), ("conv2d_backward_weight", (0, 1, 2))],
-    "conv_transpose1d": [("conv_transpose1d_backward_input", (0, 2, 1)), ("conv1d_backward_weight", (1, 0, 2))],
-}
-"""The ops for the input and the weight, with their sources. A derived op takes `dy` and then the forward arguments."""
-
-
 def convolution(
     input: Tensor,
     weight: Tensor,
@@ -83,11 +75,9 @@ def convolution_backward(
     forward = convolution(input, weight, None, stride, padding, dilation, transposed, output_padding, groups)
     if forward is None:
         return None
-    name, window = forward.main.op, (stride, padding, dilation, groups)
-    if name in WRITTEN_GRADIENTS:
-        steps = [Step(op, sources, window) for op, sources in WRITTEN_GRADIENTS[name]]
-    else:
-        steps = [Step(f"{name}_backward_{x}", (0, 1, 2, None), forward.main.scalars) for x in ("input", "weight")]
+    # A derived op takes `dy` and then the forward op's arguments.
+    name, _, scalars = forward.main
+    steps = [Step(f"{name}_backward_{x}", (0, 1, 2, None), scalars) for x in ("input", "weight")]
     steps.append(Step("channel_sum", (0,)))
     return Translation(
         [step if flag else None for step, flag in zip(steps, wanted, strict=True)],
