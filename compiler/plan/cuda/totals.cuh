@@ -15,7 +15,8 @@ struct Terms {
   // Whether the turn is within its range, and that range.
   bool counts = true;
   Index first = 0, end = Index(~UIndex(0) >> 1);
-  // Last, since GCC 12 clears the wrong bytes for padding that follows a long array, and the emulator has it clear them.
+  // Last, since GCC 12 clears the wrong bytes for padding that follows a long array, and the emulator has it clear
+  // them.
   Factors<V> at[COUNT];
 
   GK_FN Terms& at_rate(V value) {

@@ -135,7 +135,8 @@ impl<'e> Expansion<'e> {
             let bound = Bound::new(self.parent.op, binding).map_err(Obstacle::Unproved)?;
             let analysis = Analysis::new(&bound).map_err(Obstacle::Unproved)?;
             let own: Vec<_> = familiar.iter().filter_map(|labels| Some((*labels.get(position)?).to_owned())).collect();
-            let part = Planner { familiar: &own, ..*planner }.as_written(&bound, &analysis, f64::INFINITY);
+            let promotes = !self.form.singles.is_empty();
+            let part = Planner { familiar: &own, promotes, ..*planner }.as_written(&bound, &analysis, f64::INFINITY);
             if part.plans.is_empty() {
                 return Err(Obstacle::NoPoints);
             }

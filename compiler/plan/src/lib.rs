@@ -34,6 +34,8 @@ pub use obstacle::Obstacle;
 pub use slow::{Cause, SlowDot};
 pub use target::{Preferences, Schedule, Target};
 
+use gk_ir::{DType, Elem, Form};
+
 use crate::grid::{Analysis, Bound};
 use forms::Expansion;
 use problem::Problem;
@@ -67,6 +69,8 @@ pub struct Planner<'p> {
     /// The labels of the plans that launches like this one have run. They are listed wherever they apply, since their
     /// kernels may be loaded, and then only a few others are.
     pub familiar: &'p [String],
+    /// Whether the tensor cores sum only a step at a time, whose total is then added with f32's rounding.
+    pub promotes: bool,
 }
 
 /// A plan is not worth timing if its estimate is this many times the best.
@@ -79,7 +83,7 @@ const CLOSE: f64 = 1.6;
 impl<'p> Planner<'p> {
     /// With the fitted costs, and no plans that are familiar.
     pub fn new(cuda: &'p [&'p str], target: &'p Target, preferences: Preferences) -> Self {
-        Self { cuda, target, costs: &costs::H100, preferences, familiar: &[] }
+        Self { cuda, target, costs: &costs::H100, preferences, familiar: &[], promotes: false }
     }
 
     /// Lists the ways to run a grid, as it is written and in each of its forms.
@@ -124,7 +128,8 @@ impl<'p> Planner<'p> {
     fn forms(&self, bound: &Bound<'_>, analysis: &Analysis) -> (Vec<Candidates>, Vec<(String, Obstacle)>) {
         let (mut ways, mut ruled_out) = (Vec::<(_, Candidates)>::new(), Vec::new());
         for form in bound.op.forms_of(bound.binding.grid) {
-            let planned = Expansion::new(bound, form, self.target.sm).and_then(|expansion| {
+            let expansion = self.admits(bound, form).and_then(|()| Expansion::new(bound, form, self.target.sm));
+            let planned = expansion.and_then(|expansion| {
                 let (memory, way) = (expansion.memory(), expansion.candidates(self, &analysis.covered)?);
                 let is_twin = |(other, twin): &&(_, Candidates)| {
                     *other == memory && (twin.best() / way.best() - 1.0).abs() < 0.01
@@ -136,10 +141,23 @@ impl<'p> Planner<'p> {
             });
             match planned {
                 Ok(way) => ways.push(way),
+                Err(Obstacle::NotTrueF32) => {}
                 Err(why) => ruled_out.push((format!("the form `{}`", form.name), why)),
             }
         }
         (ways.into_iter().map(|(_, way)| way).collect(), ruled_out)
+    }
+
+    /// A form that cuts f32 into parts needs wgmma, and is of no use where TF32 is allowed.
+    fn admits(&self, bound: &Bound<'_>, form: &Form) -> Result<(), Obstacle> {
+        let is_single = |elem: &Elem| elem.resolve(&bound.types) == DType::F32;
+        match self.preferences {
+            _ if form.singles.is_empty() => Ok(()),
+            Preferences { tf32, .. } if tf32 || !form.singles.iter().all(is_single) => Err(Obstacle::NotTrueF32),
+            Preferences { schedule: Some(schedule), .. } if schedule != Schedule::Wgmma => Err(Obstacle::NotAskedFor),
+            _ if self.target.sm != 90 => Err(Obstacle::NeedsSm90),
+            _ => Ok(()),
+        }
     }
 
     /// The plans of one grid. The point schedule is not searched if its arithmetic alone takes over `limit`.

@@ -17,6 +17,8 @@ pub enum Obstacle {
     NoSize,
     #[error("one of its grids has no points")]
     NoPoints,
+    #[error("it is only for f32 where TF32 is not allowed")]
+    NotTrueF32,
     #[error("it needs a tensor to be filled first")]
     NeedsFill,
     #[error("it is the same as `{0}` in this layout")]

@@ -22,6 +22,7 @@ pub struct Problem<'a> {
     pub cuda: &'a str,
     pub target: &'a Target,
     pub costs: &'a Costs,
+    pub promotes: bool,
     pub slots: Vec<SlotInfo>,
     /// The grid, then each loop, reduction and nested grid in the order written.
     pub scopes: Vec<Scope<'a>>,
@@ -127,6 +128,7 @@ impl<'a> Problem<'a> {
             cuda,
             target: planner.target,
             costs: planner.costs,
+            promotes: planner.promotes,
             slots: Vec::new(),
             scopes: Vec::new(),
             sites: bound.grid.accesses.iter().zip(&analysis.accesses).map(site).collect(),

@@ -23,7 +23,7 @@ struct Job {
 }
 
 enum Work {
-    Grid(Draft),
+    Grid(Box<Draft>),
     Choice(Location, Expr, Box<[Sequence; 2]>),
 }
 
@@ -83,7 +83,7 @@ impl Graph<'_> {
 
     fn job(&self, draft: Draft) -> Job {
         let writes = draft.body.iter().flat_map(|stmt| self.stored(stmt)).collect();
-        Job { reads: self.loaded(&draft), writes, work: Work::Grid(draft) }
+        Job { reads: self.loaded(&draft), writes, work: Work::Grid(draft.into()) }
     }
 
     /// Puts a job after the others, or joins it to one. What must follow that one then comes after both.

@@ -41,7 +41,12 @@ pub fn add_forms(op: &mut Op, of: GridId) -> Option<()> {
         }
         rewriter.chunked(&draft, &kinds, levels)?;
         let (steps, _) = rewriter.finish();
-        op.forms.push(Form { of, name: if levels == 0 { "team".into() } else { format!("chunks{levels}") }, steps });
+        op.forms.push(Form {
+            of,
+            name: if levels == 0 { "team".into() } else { format!("chunks{levels}") },
+            steps,
+            singles: Vec::new(),
+        });
     }
     Some(())
 }

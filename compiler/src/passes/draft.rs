@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gk_ir::{
-    Access, AccessId, Axis, Coord, Expr, ExprKind, Grid, GridId, Location, Op, Step, Stmt, Sweep, TensorId, Tune, Type,
-    VarId, View, ViewId,
+    Access, AccessId, Axis, Coord, Elem, Expr, ExprKind, Grid, GridId, Location, Op, Step, Stmt, Sweep, TensorId, Tune,
+    Type, VarId, View, ViewId,
 };
 
 use super::materialize::Computation;
@@ -42,6 +42,8 @@ pub struct Rewriter<'a> {
     pub scratches: usize,
     /// The strides that the form requires to be positive.
     pub strides: Vec<Expr>,
+    /// The types that it requires to be f32.
+    pub singles: BTreeSet<Elem>,
     host: BTreeSet<VarId>,
     /// By access. Equal places have one number, so that equal loads are equal expressions.
     places: Vec<(Location, Place)>,
@@ -72,8 +74,8 @@ pub fn axis(coords: Vec<Coord>, blocked: bool) -> Axis {
 
 impl<'a> Rewriter<'a> {
     pub fn new(op: &'a mut Op, host: BTreeSet<VarId>, recipe: Recipe) -> Self {
-        let (steps, rewrites, computed, strides, places, numbers) = Default::default();
-        Self { op, recipe, steps, rewrites, computed, scratches: 0, strides, host, places, numbers }
+        let (steps, rewrites, computed, strides, singles, places, numbers) = Default::default();
+        Self { op, recipe, steps, rewrites, computed, scratches: 0, strides, singles, host, places, numbers }
     }
 
     pub fn open(&mut self, grid: &Grid) -> Draft {

@@ -105,7 +105,7 @@ impl Rewriter<'_> {
     }
 
     /// Blocks the coordinates that only one factor uses, if the spec blocks none of them. They are the rows or columns.
-    fn block_own_coords(&mut self, draft: &mut Draft, dot: VarId) {
+    pub fn block_own_coords(&mut self, draft: &mut Draft, dot: VarId) {
         let Some((site, reduction)) = draft.find(dot) else { return };
         let extents = reduction.coords.iter().flat_map(|coord| &coord.extent);
         let steering: BTreeSet<_> = extents.flat_map(|extent| self.slice(&site.before, extent).1).collect();

@@ -26,7 +26,7 @@ pub fn fuse(op: &mut Op) {
         let Some(scratch) = link(op, first, second) else { continue };
         let Some(joined) = join(op, first, second, scratch) else { continue };
         let steps = vec![Step::Allocate(scratch), Step::Launch(first), Step::Launch(second)];
-        op.forms.push(Form { of: joined, name: Form::APART.into(), steps });
+        op.forms.push(Form { of: joined, name: Form::APART.into(), steps, singles: Vec::new() });
         op.steps[end] = Step::Launch(joined);
         op.steps.remove(start);
     }

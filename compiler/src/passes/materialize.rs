@@ -19,13 +19,13 @@ pub struct Computation {
 }
 
 /// One dimension of a scratch tensor.
-struct Dimension {
+pub struct Dimension {
     /// The coordinate that runs along it in the grid that fills it, and whether that is blocked.
-    coord: (Coord, bool),
+    pub coord: (Coord, bool),
     /// Where the value is found along it.
-    subscript: Expr,
+    pub subscript: Expr,
     /// The site's coordinates that it stands for.
-    replaced: Vec<VarId>,
+    pub replaced: Vec<VarId>,
 }
 
 /// The element type that holds every value of a type.
@@ -50,20 +50,9 @@ impl Rewriter<'_> {
         summed: &[VarId],
         name: &str,
     ) -> Option<Expr> {
-        let (mut body, live) = self.slice(&site.before, value);
-        let coords = site.coords.iter().map(|(coord, _)| coord.var).collect();
-        if self.scratches == MOST_SCRATCHES
-            || !live.is_disjoint(&site.carried)
-            || !self.has_bounded_loops(&body, &coords)
-        {
-            return None;
-        }
-        // The value rides along as a statement, so that it is rewritten with the others.
-        body.push(Stmt::If(site.at, value.clone(), Vec::new(), Vec::new()));
-        self.speculate(&mut body);
-        let mut dimensions = self.dimensions(site, &mut body)?;
-        let like = self.order(&mut dimensions, &body, summed);
-        let value = body.pop()?.exprs().pop()?.clone();
+        let (mut dimensions, mut body, value) = self.apart(site, value, &[])?;
+        let whole = [&body[..], &[Stmt::If(site.at, value.clone(), Vec::new(), Vec::new())]].concat();
+        let like = self.order(&mut dimensions, &whole, summed);
 
         let coords: Vec<_> = dimensions.iter().map(|dimension| dimension.coord.0.clone()).collect();
         let computation = Computation { value: self.canonical(&coords, &body, &value), elem: elem.clone() };
@@ -90,6 +79,24 @@ impl Rewriter<'_> {
         Some(if *ty == Type::Index { load.cast(Type::Index) } else { load })
     }
 
+    /// A value as the statements of a grid over dimensions of its own. No window takes in the coordinates that are `kept`.
+    pub fn apart(&mut self, site: &Site, value: &Expr, kept: &[VarId]) -> Option<(Vec<Dimension>, Vec<Stmt>, Expr)> {
+        let (mut body, live) = self.slice(&site.before, value);
+        let coords = site.coords.iter().map(|(coord, _)| coord.var).collect();
+        if self.scratches >= MOST_SCRATCHES
+            || !live.is_disjoint(&site.carried)
+            || !self.has_bounded_loops(&body, &coords)
+        {
+            return None;
+        }
+        // The value rides along as a statement, so that it is rewritten with the others.
+        body.push(Stmt::If(site.at, value.clone(), Vec::new(), Vec::new()));
+        self.speculate(&mut body);
+        let dimensions = self.dimensions(site, &mut body, kept)?;
+        let value = body.pop()?.exprs().pop()?.clone();
+        Some((dimensions, body, value))
+    }
+
     /// Scratch memory that carries a variable from one grid over some coordinates to a later one: its store, and its load.
     pub fn spill(&mut self, at: Location, value: VarId, coords: &[(Coord, bool)]) -> (Stmt, Expr) {
         let gk_ir::Var { name, ty, .. } = self.op.vars[value.0].clone();
@@ -110,8 +117,8 @@ impl Rewriter<'_> {
     }
 
     /// One dimension for each window and each other coordinate that some statements use, in the site's order.
-    fn dimensions(&mut self, site: &Site, body: &mut Vec<Stmt>) -> Option<Vec<Dimension>> {
-        let mut windows = self.take_windows(site, body);
+    fn dimensions(&mut self, site: &Site, body: &mut Vec<Stmt>, kept: &[VarId]) -> Option<Vec<Dimension>> {
+        let mut windows = self.take_windows(site, body, kept);
         let (used, mut dimensions) = (self.variables_in(body), Vec::new());
         for (coord, blocked) in &site.coords {
             for window in windows.extract_if(.., |window| window.replaced.contains(&coord.var)) {
@@ -174,7 +181,7 @@ impl Rewriter<'_> {
         found
     }
 
-    fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
+    pub fn allocate(&mut self, name: &str, elem: &Elem, coords: &[Coord], like: Option<TensorId>) -> TensorId {
         let dim = |coord: &Coord| match (&coord.extent, &self.op.vars[coord.var.0].ty) {
             (_, Type::Pack(pack)) => Dim::Pack(*pack),
             (extent, _) => Dim::Size(extent.clone().unwrap_or(0.into())),

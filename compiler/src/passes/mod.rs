@@ -15,6 +15,7 @@
 //! | `stores` | Turns a store under a condition into a store of a chosen value |
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
+//! | `limbs` | Cuts f32 factors into bf16 parts, for the tensor cores |
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
 //! | `chunks` | Lets a team share a scan, or cuts it into chunks that run side by side |
 
@@ -24,6 +25,7 @@ pub(crate) mod draft;
 mod factors;
 mod fuse;
 mod hoist;
+mod limbs;
 pub(crate) mod materialize;
 mod phases;
 pub(crate) mod polynomial;
@@ -60,6 +62,7 @@ pub(crate) struct Recipe {
     inline: bool,
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
     like: bool,
+    limbs: bool,
 }
 
 /// The words of a form's name, in order.
@@ -71,6 +74,7 @@ pub(crate) enum Rewrite {
     Phases,
     Sparse,
     Sweep,
+    Limbs,
     Split,
     Shared,
     Inline,
@@ -95,8 +99,19 @@ pub fn add_forms(op: &mut Op) {
             share: true,
             inline: true,
             like: true,
+            limbs: false,
         };
         let mut pending = Vec::from_iter(op.forms_of(grid).map(|_| Recipe { apart: true, ..all }).chain([all]));
+        // Limbs take the place of the other ways to load a factor.
+        let is_flat = op.grids[grid.0]
+            .statements()
+            .iter()
+            .all(|stmt| !stmt.is_dot() || !stmt.blocks()[0].iter().any(Stmt::is_scope));
+        let limbs = Recipe { strips: true, phases: true, sparse: true, limbs: true, ..Recipe::default() };
+        pending.splice(
+            ..0,
+            is_flat.then(|| Recipe { apart: op.forms_of(grid).any(|form| form.name == Form::APART), ..limbs }),
+        );
         let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
             if !tried.insert(recipe) {
@@ -130,10 +145,12 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
         }
     }
 
+    let singles = Vec::from_iter(std::mem::take(&mut rewriter.singles));
     let (steps, mut used) = rewriter.finish();
     let launches = launches + usize::from(used.contains(&Rewrite::Sparse));
-    used.extend((op.grids.len() > before.2 + launches).then_some(Rewrite::Split));
+    used.extend((op.grids.len() > before.2 + launches && !recipe.limbs).then_some(Rewrite::Split));
     let is_changed = match apart {
+        _ if recipe.limbs => used.contains(&Rewrite::Limbs),
         // Without a sweep, a joined grid would only repeat its `dot`.
         Some(_) if !recipe.apart => used.contains(&Rewrite::Sweep),
         _ => used.iter().any(|rewrite| ![Rewrite::Shared, Rewrite::Inline].contains(rewrite)),
@@ -143,7 +160,7 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
     let words = used.iter().filter(|rewrite| **rewrite != Rewrite::Plain || is_bare);
     let name = words.map(|rewrite| format!("{rewrite:?}").to_lowercase()).collect::<Vec<_>>().join("-");
     if is_changed && op.forms_of(of).all(|form| form.name != name) {
-        op.forms.push(Form { of, name, steps });
+        op.forms.push(Form { of, name, steps, singles });
     } else {
         op.vars.truncate(before.0);
         op.tensors.truncate(before.1);
@@ -176,6 +193,12 @@ impl Rewriter<'_> {
         self.unconditional_stores(&mut draft);
         if let Some(pieces) = self.distribute(&draft) {
             return pieces.into_iter().for_each(|piece| self.split(piece));
+        }
+        if self.recipe.limbs
+            && let [dot] = self.main_dots(&draft, &[])[..]
+        {
+            self.block_own_coords(&mut draft, dot);
+            self.limbs(&mut draft, dot);
         }
         let dots = self.main_dots(&draft, &[]);
         dots.iter().for_each(|&dot| self.load_factors(&mut draft, dot));

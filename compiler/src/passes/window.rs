@@ -25,9 +25,11 @@ pub struct Window {
 }
 
 impl Rewriter<'_> {
-    /// Rewrites statements from a site in terms of its windows.
-    pub fn take_windows(&mut self, site: &Site, body: &mut Vec<Stmt>) -> Vec<Window> {
-        self.sums(site, body).iter().filter_map(|sum| self.take_window(site, sum, body)).collect()
+    /// Rewrites statements from a site in terms of its windows, but for those with a coordinate that is `kept`.
+    pub fn take_windows(&mut self, site: &Site, body: &mut Vec<Stmt>, kept: &[VarId]) -> Vec<Window> {
+        let mut sums = self.sums(site, body);
+        sums.retain(|sum| self.variables(&sum.expr()).iter().all(|id| !kept.contains(id)));
+        sums.iter().filter_map(|sum| self.take_window(site, sum, body)).collect()
     }
 
     /// The sums of coordinates in some statements, the longest first.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GridId, Op, Step};
+use crate::{Elem, GridId, Op, Step};
 
 /// Host steps that can run in place of one grid's launch, and leave the same values in its tensors.
 ///
@@ -16,6 +16,9 @@ pub struct Form {
     pub name: String,
     /// `let`s, `require`s, allocations and launches.
     pub steps: Vec<Step>,
+    /// If it multiplies bf16 parts of its factors, the types that must be f32 for that to be right.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub singles: Vec<Elem>,
 }
 
 impl Form {

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use gk::call::{Program, Value};
 use gk::{Device, Tensor, f16};
 use gk_compiler::Shipped;
-use gk_ir::Op;
+use gk_ir::{Op, Step};
 use rayon::prelude::*;
 
 use crate::compile;
@@ -164,7 +164,12 @@ fn check(seed: u64) -> Vec<String> {
     };
     let (expected, mut words) = (results(&op), Vec::new());
     for form in &op.forms {
-        let rewritten = op.with_form(form);
+        // These sums are exact however short they are.
+        let is_for_accuracy =
+            |step: &Step| matches!(step, Step::Require(.., why) if format!("{why:?}").contains("fewer than"));
+        let mut form = form.clone();
+        form.steps.retain(|step| !is_for_accuracy(step));
+        let rewritten = op.with_form(&form);
         let printed =
             gk_dsl::compile("form.gk".as_ref(), &rewritten.to_string(), &Shipped::read()).unwrap().ops.remove(0);
         let found = results(&rewritten);
@@ -184,6 +189,6 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
     assert_eq!(
         Vec::from_iter(words),
-        ["inline", "like", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
+        ["inline", "like", "limbs", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
     );
 }

@@ -70,7 +70,7 @@ fn check(seed: u64) -> usize {
         outputs.iter().flat_map(|output| output.to_vec::<f64>().unwrap()).collect()
     };
     let expected = run(&op);
-    for form in &op.forms {
+    for form in op.forms.iter().filter(|form| form.singles.is_empty()) {
         let rewritten = op.with_form(form);
         for (found, expected) in run(&rewritten).iter().zip(&expected) {
             let is_close = (found - expected).abs() <= 1e-9 * expected.abs().max(1.0);

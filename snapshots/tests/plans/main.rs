@@ -94,7 +94,9 @@ fn scratch_memory_is_at_most_twice_the_tensors_unless_a_sum_is_split() {
         for (launch, plans) in call.prepared.launches().iter().zip(call.plans(&Target::H100, None)) {
             let tensors: usize = launch.binding.layouts.iter().flatten().map(|layout| layout.byte_count()).sum();
             for plan in plans.iter().filter(|plan| !plan.label.contains("split")) {
-                assert!(plan.scratch_bytes <= 2 * tensors, "{}: {}", call.name, plan.label);
+                // A factor's limbs take three times its size, and more with its padding.
+                let most = if plan.label.contains("limbs") { 4 } else { 2 };
+                assert!(plan.scratch_bytes <= most * tensors, "{}: {}", call.name, plan.label);
             }
         }
     });

@@ -106,7 +106,8 @@ fn explain_gives_the_choice_and_the_reasons() {
     let older = explain(&format!("{LAYER} --card A100"));
     assert_has(&older, "first choice: mma ");
     assert_has(&older, "wgmma: it needs sm_90");
-    assert_has(&explain(&LAYER.replace("f16", "f32")), "TF32 is not allowed");
+    assert_has(&explain(&LAYER.replace("f16", "f32")), "first choice: limbs: ");
+    assert_has(&explain(&format!("{} --card A100", LAYER.replace("f16", "f32"))), "TF32 is not allowed");
     assert_has(&explain("all.gk --op sparse x=5"), "`y` is filled first");
     assert_has(&explain("all.gk --op copy x=0"), "no points");
     // No tensor is made, so any size will do.
@@ -118,6 +119,6 @@ fn explain_gives_the_choice_and_the_reasons() {
 fn nvidias_override_outranks_the_tf32_flag() {
     let line = format!("explain {} --tf32", LAYER.replace("f16", "f32"));
     let explain = |value| crate::passed(folder().command(&line).env("NVIDIA_TF32_OVERRIDE", value).output().unwrap());
-    assert_has(&explain("0"), "TF32 is not allowed");
+    assert_has(&explain("0"), "first choice: limbs: ");
     assert_has(&explain(""), "first choice: wgmma ");
 }

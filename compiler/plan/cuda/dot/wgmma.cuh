@@ -6,6 +6,7 @@
 //   PATCHES       the patches that shared memory holds
 //   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
+//   PROMOTES      each step is summed apart and then added to the totals, since the tensor cores truncate their sums
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
 #include "gk/dot/converted.cuh"
@@ -156,6 +157,33 @@ class WgmmaSchedule {
     return describe<From>(address, outer);
   }
 
+  // Ends once the step before this one has been read.
+  static GK_FN void multiply_step(Accumulators<Plan>& totals, const u64 (&a)[Plan::M_TILES], u64 b) {
+    using T = typename Plan::T;
+    Accumulators<Plan> part;
+    auto& sums = Plan::PROMOTES ? part : totals;
+    ptx::wgmma_begin();
+    if constexpr (Plan::PROMOTES)
+#pragma unroll
+      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
+        ptx::wgmma<T, Left::TRANSPOSED, Right::TRANSPOSED, false>(part.at[m_tile], a[m_tile], b);
+#pragma unroll
+    for (int slice = Plan::PROMOTES; slice < Plan::SLICES; slice++)
+#pragma unroll
+      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
+        ptx::wgmma<T, Left::TRANSPOSED, Right::TRANSPOSED>(sums.at[m_tile], a[m_tile] + slice * SLICE<Left>,
+                                                           b + slice * SLICE<Right>);
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<!Plan::PROMOTES>();
+    if constexpr (Plan::PROMOTES) {
+      pin(part);
+#pragma unroll
+      for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
+#pragma unroll
+        for (int i = 0; i < part.COLUMNS / 2; i++) totals.at[m_tile][i] += part.at[m_tile][i];
+    }
+  }
+
   GK_FN void multiply(Work& tile, Accumulators<Plan>& totals, const Group& group) {
     const bool signals = group.thread % 32 == 0;
     // The barriers of the buffers that the multiply in flight still reads, or 0.
@@ -176,15 +204,7 @@ class WgmmaSchedule {
       for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
         a[m_tile] = describe_step<Left>(tile, left_at(step), group.row + 64 * m_tile);
       const u64 b = describe_step<Right>(tile, right_at(step), 0);
-      ptx::wgmma_begin();
-#pragma unroll
-      for (int slice = 0; slice < Plan::SLICES; slice++)
-#pragma unroll
-        for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
-          ptx::wgmma<typename Plan::T, Left::TRANSPOSED, Right::TRANSPOSED>(
-              totals.at[m_tile], a[m_tile] + slice * SLICE<Left>, b + slice * SLICE<Right>);
-      ptx::wgmma_commit();
-      ptx::wgmma_wait<1>();
+      multiply_step(totals, a, b);
       release();
       held_stage = stages.emptied();
       stages.advance();

@@ -111,7 +111,9 @@ impl<'a> Config<'a> {
         // The threads that transform a patch cannot also gather.
         let clashes =
             self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || self.transforms() && self.gathers();
-        if clashes || !self.has_registers() || self.is_bulky() {
+        // While one group adds a step to its totals, another must have the tensor cores.
+        let idles = self.promotes() && self.warpgroups.is_ping_pong();
+        if clashes || idles || !self.has_registers() || self.is_bulky() {
             return None;
         }
         let (target, wgmma) = (self.problem().target, self.is_wgmma());
@@ -177,7 +179,12 @@ impl<'a> Config<'a> {
     }
 
     fn total_registers(&self) -> i64 {
-        self.warpgroups.m_tiles * self.columns.width() / 2 * self.sides.arrangement.product.total_size() / 4
+        let totals = self.warpgroups.m_tiles * self.columns.width() / 2 * (1 + i64::from(self.promotes()));
+        totals * self.sides.arrangement.product.total_size() / 4
+    }
+
+    pub fn promotes(&self) -> bool {
+        self.problem().promotes && self.is_wgmma()
     }
 
     fn loader_registers(&self) -> i64 {

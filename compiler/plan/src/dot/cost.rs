@@ -105,7 +105,10 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             let reads = rows / 64.0 * (64.0 + columns) * filled
                 + costs.stage_write * config.stage_bytes() as f64 / 128.0
                 + transposed;
-            busiest(&[rows * columns / 32.0 * filled, reads, costs.wgmma_step])
+            // A group that promotes waits for its own step, and then adds it.
+            let own = rows * columns / 32.0 * filled / config.warpgroups.groups as f64;
+            let serial = if config.promotes() { (own + m_tiles * columns + costs.wgmma_step) / together } else { 0.0 };
+            busiest(&[rows * columns / 32.0 * filled, reads, costs.wgmma_step, serial])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {

@@ -107,6 +107,7 @@ impl Config<'_> {
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
                 .constant("PING_PONG", self.warpgroups.is_ping_pong())
+                .constant("PROMOTES", self.promotes())
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
             draft.defines = wgmma_defines(&[self.columns.width()]);
