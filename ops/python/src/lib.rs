@@ -2,6 +2,7 @@
 //!
 //! It reaches PyTorch through Python alone, so one build serves every release of both.
 
+mod ahead;
 mod arguments;
 mod bundle;
 mod describe;
@@ -23,6 +24,8 @@ mod _native {
     use pyo3::exceptions::PyUserWarning;
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::ahead::Planned;
     #[pymodule_export]
     use crate::bundle::{Recording, load_bundle};
     use crate::error::catching;

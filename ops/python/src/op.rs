@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use gk::call::{Cache, Prepared, Program};
+use gk::call::{Cache, Prepared, Program, Value};
 use gk::{DType, Device, GpuError};
 use gk_compiler::CompiledOp;
 use gk_compiler::gradient::Request;
@@ -35,7 +35,7 @@ pub struct Op {
 
 /// What calls with one key share.
 pub struct Call {
-    prepared: Prepared,
+    pub prepared: Prepared,
     /// For each output, the arguments that allocate it.
     outputs: Vec<Py<PyTuple>>,
     /// Whether the result may depend on PyTorch's TF32 flags.
@@ -188,9 +188,8 @@ impl Op {
         let op = self.ir()?;
         let moved = moved_types(py, op, arguments)?;
         let orders: Vec<_> = wanted.iter().map(|(order, _)| order.clone()).collect();
-        let prepared = self.program.prepare_with_orders(&arguments.values, &orders).map_err(exception)?;
-        let mut outputs = Vec::new();
-        for (position, (&tensor, layout)) in op.outputs.iter().zip(prepared.outputs()).enumerate() {
+        let mut call = self.without_outputs(&arguments.values, &orders)?;
+        for (position, (&tensor, layout)) in op.outputs.iter().zip(call.prepared.outputs()).enumerate() {
             let element = any_type(op, tensor).and_then(|ty| moved[ty]).unwrap_or(torch.element_of(layout.dtype));
             let (shape, strides) = wanted.get(position).map_or((&layout.shape, &layout.strides), |(_, (a, b))| (a, b));
             if !squeezed(shape, strides).eq(squeezed(&layout.shape, &layout.strides)) {
@@ -200,11 +199,17 @@ impl Op {
                 )));
             }
             let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
-            outputs.push((shape, strides, &element.object).into_pyobject(py)?.unbind());
+            call.outputs.push((shape, strides, &element.object).into_pyobject(py)?.unbind());
         }
+        Ok(call)
+    }
+
+    /// A call that cannot allocate its outputs yet.
+    pub fn without_outputs(&self, values: &[Value], orders: &[Vec<usize>]) -> PyResult<Call> {
+        let prepared = self.program.prepare_with_orders(values, orders).map_err(exception)?;
         let layouts = prepared.launches().iter().flat_map(|launch| launch.binding.layouts.iter().flatten());
         let asks_tf32 = self.has_dot && layouts.into_iter().any(|layout| layout.dtype == DType::F32);
-        Ok(Call { prepared, outputs, asks_tf32, is_convolution: self.is_convolution })
+        Ok(Call { prepared, outputs: Vec::new(), asks_tf32, is_convolution: self.is_convolution })
     }
 
     fn launch(&self, py: Python<'_>, torch: &'static Torch, call: &Call, arguments: &Arguments) -> PyResult<Py<PyAny>> {
@@ -243,9 +248,14 @@ impl Call {
         inputs: &[usize],
         outputs: &[usize],
     ) -> PyResult<()> {
-        let tf32 = self.asks_tf32 && device.is_cuda() && torch.allows_tf32(py, self.is_convolution)?;
         // SAFETY: the caller's promise is the same.
-        unsafe { run(py, torch, &device.with_tf32(tf32), &self.prepared, inputs, outputs) }
+        unsafe { run(py, torch, &self.settle(py, torch, device)?, &self.prepared, inputs, outputs) }
+    }
+
+    /// The device with TF32 as PyTorch's flags have it for this call.
+    pub fn settle(&self, py: Python<'_>, torch: &Torch, device: Device) -> PyResult<Device> {
+        let tf32 = self.asks_tf32 && device.is_cuda() && torch.allows_tf32(py, self.is_convolution)?;
+        Ok(device.with_tf32(tf32))
     }
 }
 

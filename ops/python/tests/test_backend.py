@@ -44,7 +44,7 @@ def without_codegen(monkeypatch):
             compile_fx.post_grad_passes(graph, is_inference)
         return torch._functorch.aot_autograd.make_boxed_func(graph)
 
-    monkeypatch.setattr(gk._backend, "compile_fx", partial(compile_fx.compile_fx, inner_compile=interpret))
+    monkeypatch.setattr(gk._backend, "compile_fx_inner", interpret)
 
 
 def specs(caplog):
@@ -124,6 +124,35 @@ def test_symbolic_sizes_give_the_same_values(make, without_codegen, caplog):
     model, inputs = build(make)
     check(model.eval(), inputs, dynamic=True)
     assert specs(caplog)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_calls_that_run_are_those_that_were_compiled_ahead(dynamic, device, monkeypatch):
+    planned, ran = [], []
+
+    def plan(op, card, tensors, sizes):
+        planned.append((op, tensors, sizes))
+        return gk._native.Planned(op, card, tensors, sizes)
+
+    class Spy:
+        def __init__(self, spec):
+            self.op = compiled_spec(spec)
+            self.describe = self.op.describe
+
+        def run(self, args):
+            tensors = [(x.dtype, (list(x.shape), list(x.stride()))) for x in args if isinstance(x, torch.Tensor)]
+            ran.append((self.op, tensors, list(args[len(tensors) :])))
+            before = gk.statistics()
+            results = self.op.run(args)
+            assert not (gk.statistics() - before).compiles
+            return results
+
+    compiled_spec = gk._backend.run.compiled
+    monkeypatch.setattr(gk._backend.ahead, "Planned", plan)
+    monkeypatch.setattr(gk._backend.run, "compiled", Spy)
+    model, _ = build(residual, device)
+    step(compiled(model, dynamic=dynamic), [torch.randn(2, 3, 9, 11, device=device, dtype=torch.float64)])
+    assert len(ran) == len(planned) == 9 and all(call in planned for call in ran)
 
 
 def test_autocast_is_as_accurate_as_eager(device, without_codegen):

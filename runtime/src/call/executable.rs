@@ -125,6 +125,10 @@ impl Executable {
         self.covered.contains(&tensor)
     }
 
+    pub fn compile(&self) -> Result<()> {
+        if let Engine::Card(engine) = &self.engine { Ok(engine.compile()?) } else { Ok(()) }
+    }
+
     /// # Safety
     /// `place` must be of the executable's kind, and `addresses` must hold, for each view, that of a tensor there with
     /// the layout that was bound. Nothing else may use the tensors that the grid stores to.

@@ -188,6 +188,12 @@ impl Prepared {
         self.launches.iter().try_for_each(|launch| launch.executable(&self.program, &place).map(drop))
     }
 
+    /// As [`Self::plan`], and also compiles the kernels that the first run will try.
+    pub fn compile(&self, device: &Device) -> Result<()> {
+        let place = Place::new(device)?;
+        self.launches.iter().try_for_each(|launch| launch.executable(&self.program, &place)?.compile())
+    }
+
     /// Runs the call on tensors, one for each tensor parameter, and gives its outputs. It changes those that are `mut`.
     pub fn call(&self, device: &Device, inputs: &[Option<&Tensor>]) -> Result<Vec<Tensor>> {
         let op = self.op();

@@ -131,6 +131,11 @@ impl Executable {
         Some(chosen?.runnable.label.clone())
     }
 
+    /// Compiles the kernels that its first launch will try. Many executables can do so at once, since nothing is timed.
+    pub fn compile(&self) -> Result<(), GpuError> {
+        lock(&self.unsettled).as_mut().map_or(Ok(()), |unsettled| unsettled.search.build_ahead())
+    }
+
     /// Queues the grid. Scratch memory comes from `scratch`, or else from [`Stream::allocate`].
     ///
     /// # Safety

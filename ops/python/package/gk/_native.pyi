@@ -23,6 +23,18 @@ class Op:
     def run(self, args: tuple[Any, ...], /) -> Any: ...
 
 @final
+class Planned:
+    def __new__(
+        cls,
+        op: Op,
+        card: int | None,
+        tensors: Sequence[tuple[torch.dtype, tuple[list[int], list[int]]]],
+        integers: list[int],
+        /,
+    ) -> Planned: ...
+    def compile(self) -> None: ...
+
+@final
 class Plans:
     def add(self, args: tuple[Any, ...], name: str | None, steps: Sequence[tuple[Any, ...] | None], /) -> None: ...
     def run(self, args: tuple[Any, ...], /) -> tuple[str | None, Any] | None: ...

@@ -91,6 +91,27 @@ fn a_capture_compiles_but_leaves_tuning_for_later() {
 }
 
 #[test]
+fn after_compiling_ahead_the_first_launch_only_times() {
+    isolated("export GK_CACHE_MAX_MB=0", || {
+        let stream = Stream::new(0).unwrap();
+        // Together they have more kernels than stay loaded when idle, and each has more than it can afford.
+        let ahead = |launch: usize| {
+            let kernels = |n| (0..4).map(|k| kernel(&format!("micros={} of {launch}.{k}", 30 - n), &[])).collect();
+            let plans = (0..4).map(|n| plan(&format!("{launch}.{n}"), 20.0, kernels(n))).collect();
+            executable(&stream, plans, Tuning::Fast)
+        };
+        let all: Vec<_> = (0..20).map(ahead).collect();
+        all.iter().chain(&all).for_each(|executable| executable.compile().unwrap());
+        assert_eq!((statistics().compiles, fake().launches), (20 * 3 * 4 + 1, 0));
+        for (nth, executable) in all.iter().enumerate() {
+            assert_eq!(launch(executable, &stream).unwrap(), format!("{nth}.2"));
+            executable.compile().unwrap();
+        }
+        assert_eq!((statistics().compiles, statistics().tunings), (20 * 3 * 4 + 1, 20));
+    });
+}
+
+#[test]
 fn eight_threads_tune_once() {
     isolated("", || {
         let shared = executable(&Stream::new(0).unwrap(), plans(&TIMED), Tuning::Fast);

@@ -51,6 +51,8 @@ pub(super) struct Search {
     sources: Vec<OnceCell<Vec<Source>>>,
     /// By plan.
     failures: BTreeMap<usize, GpuError>,
+    /// A shortlist that was drawn up before the launch, and its kernels, which this keeps loaded.
+    ahead: Option<(Vec<usize>, Built)>,
 }
 
 /// The outcome of a search.
@@ -63,7 +65,20 @@ pub(super) struct Choice {
 impl Search {
     pub fn new(launch: Launch) -> Self {
         let sources = launch.plans.iter().map(|_| OnceCell::new()).collect();
-        Self { sources, launch, bundles: Lookup::default(), failures: BTreeMap::new() }
+        Self { sources, launch, bundles: Lookup::default(), failures: BTreeMap::new(), ahead: None }
+    }
+
+    /// Compiles the shortlist, unless a bundle has the launch. In a family whose sizes vary it does nothing, since each
+    /// member builds on what the earlier ones have run.
+    pub fn build_ahead(&mut self) -> Result<(), GpuError> {
+        let is_varying = matches!(self.launch.standing, Standing::Varying { .. });
+        if self.ahead.is_none() && !is_varying && self.bundles.plan(&self.launch.plans).is_none() {
+            let shortlist = self.shortlist(&records::winners(self.key()?, self.launch.tuning));
+            let evict = (shortlist.len() > 1).then(|| evictor(&self.launch.card.target).1);
+            let built = self.build(&shortlist, evict.as_ref(), None);
+            self.ahead = Some((shortlist, built));
+        }
+        Ok(())
     }
 
     /// Chooses a plan. Unless tuning is off, as it is for a grid that reads what it writes, this may run several.
@@ -101,14 +116,11 @@ impl Search {
     /// As [`Self::choose`].
     unsafe fn compiled(&mut self, stream: &Stream, operands: Operands<'_>) -> Result<Choice, GpuError> {
         let Launch { card, tuning, .. } = self.launch;
-        let compiler = Compiler::get(&card.target).map_err(|error| self.bundles.explain(error))?;
-        let key = self.launch.key.and(&card.name).and_value(compiler.digest);
+        let key = self.key()?;
         let winners = records::winners(key, tuning);
-        let missing = |plan| {
-            self.sources(plan).iter().map(|source| source.digest).filter(|digest| !card.modules.has(*digest)).collect()
-        };
-        let field = Field { plans: &self.launch.plans, winners: &winners, missing: &missing, cores: cores() };
-        let shortlist = field.shortlist(tuning, &self.launch.standing);
+        // Drawn up again, the list would grow, since its kernels now cost nothing.
+        let ahead = self.ahead.as_ref().filter(|_| winners.is_empty());
+        let shortlist = ahead.map_or_else(|| self.shortlist(&winners), |(shortlist, _)| shortlist.clone());
         let provisional = shortlist.len() > 1 && stream.is_capturing()?;
         let mut tuned = None;
         if shortlist.len() > 1 && !provisional {
@@ -132,6 +144,21 @@ impl Search {
         }
         report!(INFO, "plan", "{}: runs {} ({why})", self.launch.subject, runnable.label);
         Ok(Choice { runnable, provisional })
+    }
+
+    /// The key of the launch's tuning results.
+    fn key(&self) -> Result<Digest, GpuError> {
+        let Launch { card, key, .. } = self.launch;
+        let compiler = Compiler::get(&card.target).map_err(|error| self.bundles.explain(error))?;
+        Ok(key.and(&card.name).and_value(compiler.digest))
+    }
+
+    fn shortlist(&self, winners: &[String]) -> Vec<usize> {
+        let Launch { card, plans, tuning, standing, .. } = &self.launch;
+        let missing = |plan| {
+            self.sources(plan).iter().map(|source| source.digest).filter(|digest| !card.modules.has(*digest)).collect()
+        };
+        Field { plans, winners, missing: &missing, cores: cores() }.shortlist(*tuning, standing)
     }
 
     fn sources(&self, plan: usize) -> &[Source] {

@@ -6,6 +6,7 @@
 | `groups` | Gathers the pointwise work and the statistics that can run with one |
 | `printer` | Writes a group as a spec |
 | `rewrite` | Puts a call of that spec in the group's place, and chooses layouts |
+| `ahead` | Compiles the specs while Inductor compiles the rest |
 """
 
 import hashlib
@@ -17,16 +18,18 @@ from typing import Any
 
 import torch
 from torch._inductor import config
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
 
 from .._native import __version__
+from .ahead import compile_ahead, compiling_ahead
 from .groups import gather
 from .operators import is_mutation
 from .printer import Printed
 from .products import Left, products_of
 from .rewrite import Rewriter
+from .run import RUN
 
 log = logging.getLogger("gk.backend")
 
@@ -69,6 +72,8 @@ class Fuse(CustomGraphPass):
                 log.info("%s is left to Inductor: %s", node.name, why)
         if rewriter:
             rewriter.finish()
+            for call in graph.find_nodes(op="call_function", target=RUN):
+                compile_ahead(*call.meta["eager_input_vals"][0])
 
 
 def backend(
@@ -81,4 +86,4 @@ def backend(
     earlier = patches.get("post_grad_custom_post_pass", config.post_grad_custom_post_pass)
     # Unlike a `with` round this call, patches also reach the backward graph, which is compiled later.
     patches["post_grad_custom_post_pass"] = Fuse(on_cpu, earlier)
-    return compile_fx(graph, inputs, config_patches=patches)
+    return compile_fx(graph, inputs, compiling_ahead()(compile_fx_inner), patches)
