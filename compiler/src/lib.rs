@@ -62,6 +62,12 @@ pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<
     gk_dsl::compile_files(paths, loader).and_then(Compiled::new)
 }
 
+/// Compiles a spec file, with the op `named` if a file that it uses has that.
+#[doc(hidden)]
+pub fn compile_with_op(path: &Path, named: Option<&str>, loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
+    gk_dsl::compile_with_op(&[path], named, loader).and_then(Compiled::new)
+}
+
 /// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
 pub fn compile_text(path: impl AsRef<Path>, text: &str, loader: &dyn Loader) -> Result<Compiled, Diagnostics> {
     gk_dsl::compile(path.as_ref(), text, loader).and_then(Compiled::new)

@@ -39,7 +39,7 @@ pub struct Module {
 
 /// Compiles the text of a spec. `path` names it in messages, and its `use` lines start from that folder.
 pub fn compile(path: &Path, text: &str, loader: &dyn Loader) -> Result<Module, Diagnostics> {
-    compile_texts(&[(path, text)], loader)
+    compile_texts(&[(path, text)], None, loader)
 }
 
 /// Compiles a spec on disk, with no library.
@@ -49,12 +49,22 @@ pub fn compile_file(path: impl AsRef<Path>) -> Result<Module, Diagnostics> {
 
 /// Compiles several specs into one module. What they share appears once.
 pub fn compile_files(paths: &[impl AsRef<Path>], loader: &dyn Loader) -> Result<Module, Diagnostics> {
+    compile_with_op(paths, None, loader)
+}
+
+/// As [`compile_files`], but the module also holds the op `named`, if a file that they use has it.
+#[doc(hidden)]
+pub fn compile_with_op(
+    paths: &[impl AsRef<Path>],
+    named: Option<&str>,
+    loader: &dyn Loader,
+) -> Result<Module, Diagnostics> {
     let paths = paths.iter().map(AsRef::as_ref);
     let read = |path: &Path| loader.read(path).map_err(|why| Diagnostics::unreadable(path.into(), why));
     let texts = paths.clone().map(read).collect::<Result<Vec<_>, _>>()?;
-    compile_texts(&paths.zip(texts.iter().map(String::as_str)).collect::<Vec<_>>(), loader)
+    compile_texts(&paths.zip(texts.iter().map(String::as_str)).collect::<Vec<_>>(), named, loader)
 }
 
-fn compile_texts(specs: &[(&Path, &str)], loader: &dyn Loader) -> Result<Module, Diagnostics> {
-    check::module(&program::Program::load(specs, loader)?)
+fn compile_texts(specs: &[(&Path, &str)], named: Option<&str>, loader: &dyn Loader) -> Result<Module, Diagnostics> {
+    check::module(&program::Program::load(specs, loader)?, named)
 }

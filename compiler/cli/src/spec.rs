@@ -1,17 +1,17 @@
 //! Finds a spec, and an op in it.
 
+use std::io;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use gk_compiler::{Compiled, Disk, Loader};
 
-/// Compiles a file or, if there is none at `path`, the shipped spec of that name.
-pub fn compile(path: &Path) -> Result<Compiled> {
-    let loader = Disk::with_library(gk_ops::SOURCES);
-    let compiled = match path.to_str().and_then(|name| loader.library(name)).filter(|_| !path.exists()) {
-        Some(text) => gk_compiler::compile_text(path, text, &Library(loader))?,
-        None => gk_compiler::compile_files(&[path], &loader)?,
-    };
+/// Compiles a file or, if there is none at `path`, the shipped spec of that name. `op` may be in a file that it uses.
+pub fn compile(path: &Path, op: Option<&str>) -> Result<Compiled> {
+    let disk = Disk::with_library(gk_ops::SOURCES);
+    let shipped = Library(disk);
+    let loader: &dyn Loader = if !path.exists() && shipped.read(path).is_ok() { &shipped } else { &disk };
+    let compiled = gk_compiler::compile_with_op(path, op, loader)?;
     compiled.warnings.iter().for_each(|warning| eprintln!("{warning}\n"));
     Ok(compiled)
 }
@@ -20,12 +20,9 @@ pub fn compile(path: &Path) -> Result<Compiled> {
 struct Library(Disk<'static>);
 
 impl Loader for Library {
-    fn read(&self, _: &Path) -> std::io::Result<String> {
-        Err(std::io::ErrorKind::NotFound.into())
-    }
-
-    fn library(&self, name: &str) -> Option<&str> {
-        self.0.library(name)
+    fn read(&self, path: &Path) -> io::Result<String> {
+        let text = path.to_str().and_then(|name| self.0.library(name));
+        Ok(text.ok_or(io::ErrorKind::NotFound)?.to_owned())
     }
 }
 

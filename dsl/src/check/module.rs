@@ -10,19 +10,19 @@ use crate::program::Program;
 use crate::syntax::{self, Grad, GradKind};
 use crate::{Module, limits};
 
-/// The IR of the program's own ops, and of those that their gradients need.
-pub fn module(program: &Program) -> Result<Module, Diagnostics> {
+/// The IR of the program's own ops, of the op `named` if any file has it, and of those that their gradients need.
+pub fn module(program: &Program, named: Option<&str>) -> Result<Module, Diagnostics> {
     let (errors, warnings, nodes, broken) = Default::default();
     let context = Context { program, errors, warnings, nodes, broken, types: None };
-    let ops = check_ops(&context);
+    let ops = check_ops(&context, named);
     context.errors.take().finish(&program.sources)?;
     Ok(Module { ops, files: program.paths(), warnings: context.warnings.take().into_warnings(&program.sources) })
 }
 
-pub(super) fn check_ops<'a>(context: &'a Context<'a>) -> Vec<Op> {
+pub(super) fn check_ops<'a>(context: &'a Context<'a>, named: Option<&str>) -> Vec<Op> {
     report_orphan_grads(context);
     let mut checkers = Vec::new();
-    for op in needed_ops(context.program) {
+    for op in needed_ops(context.program, named) {
         let mut checker = Checker::new(context, op);
         checker.signature();
         checker.body();
@@ -50,8 +50,10 @@ pub fn grad_of<'a>(program: &'a Program, op: &syntax::Op) -> Option<&'a Grad> {
     program.files[op.name.span.file.0].grads.get(&op.name.text)
 }
 
-fn needed_ops(program: &Program) -> Vec<&syntax::Op> {
+fn needed_ops<'a>(program: &'a Program, named: Option<&str>) -> Vec<&'a syntax::Op> {
     let mut ops: Vec<_> = program.files[..program.roots].iter().flat_map(|file| file.ops.values()).collect();
+    let nearest = named.and_then(|name| program.files.iter().find_map(|file| file.ops.get(name)));
+    ops.extend(nearest.filter(|op| op.name.span.file.0 >= program.roots));
     ops.sort_by_key(|op| op.name.span);
     let mut seen: BTreeSet<_> = ops.iter().map(|op| op.name.span).collect();
     let mut next = 0;

@@ -32,7 +32,7 @@ pub fn types(program: &Program) -> Types {
 fn check(program: &Program, types: Option<RefCell<Types>>) -> Context<'_> {
     let (errors, warnings, nodes, broken) = Default::default();
     let context = Context { program, errors, warnings, nodes, broken, types };
-    super::module::check_ops(&context);
+    super::module::check_ops(&context, None);
     context
 }
 

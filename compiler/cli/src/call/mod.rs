@@ -53,7 +53,7 @@ impl CallOptions {
 
     /// Compiles the op.
     pub fn program(&self) -> Result<Rc<Program>> {
-        let mut compiled = spec::compile(&self.spec)?;
+        let mut compiled = spec::compile(&self.spec, self.op.as_deref())?;
         let chosen = compiled.ops.swap_remove(spec::select(&compiled, &self.spec, self.op.as_deref())?);
         Ok(Rc::new(Program::new(chosen.op, chosen.cuda)))
     }

@@ -20,7 +20,7 @@ pub struct Check {
 impl Check {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         for_each_file(&self.specs, |path| {
-            spec::compile(path)?;
+            spec::compile(path, None)?;
             Ok(writeln!(out, "{}: ok", path.display())?)
         })
     }

@@ -46,7 +46,7 @@ pub struct Emit {
 
 impl Emit {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let compiled = spec::compile(&self.spec)?;
+        let compiled = spec::compile(&self.spec, self.op.as_deref())?;
         let chosen = match &self.op {
             Some(name) => spec::select(&compiled, &self.spec, Some(name)).map(|only| only..only + 1)?,
             None => 0..compiled.ops.len(),

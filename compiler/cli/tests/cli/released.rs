@@ -4,9 +4,14 @@
 //! release's `gk` printed. The specs in its `examples` use today's shipped functions.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::{Folder, passed};
+use crate::{Folder, assert_has, passed};
+
+fn releases() -> impl Iterator<Item = PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");
+    fs::read_dir(folder).unwrap().map(|release| release.unwrap().path())
+}
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split([' ', '\n', ',', '[', ']']).filter(|word| !word.is_empty())
@@ -23,8 +28,7 @@ fn agree(found: &str, expected: &str) -> bool {
 #[test]
 fn released_specs_give_the_same_results() {
     let mut count = 0;
-    for release in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released")).unwrap() {
-        let release = release.unwrap().path();
+    for release in releases() {
         for run in fs::read_to_string(release.join("runs.txt")).unwrap().split("$ gk ").skip(1) {
             let (line, expected) = run.split_once('\n').unwrap();
             let found = passed(Folder::new().command(line).current_dir(&release).output().unwrap());
@@ -35,4 +39,18 @@ fn released_specs_give_the_same_results() {
         }
     }
     assert!(count > 0);
+}
+
+#[test]
+fn each_op_of_a_released_spec_can_be_named_in_the_shipped_one() {
+    let folder = Folder::new();
+    for release in releases() {
+        for file in fs::read_dir(release.join("ops")).unwrap() {
+            let name = file.unwrap().file_name().into_string().unwrap();
+            let output = folder.command(&format!("emit --ir ops/{name}")).current_dir(&release).output().unwrap();
+            for op in serde_json::from_str::<Vec<gk_ir::Op>>(&passed(output)).unwrap() {
+                assert_has(&folder.passes(&format!("emit --lowered {name} --op {}", op.name)), &op.name);
+            }
+        }
+    }
 }

@@ -51,8 +51,8 @@ fn emit_prints_one_form() {
     let folder = Folder::new().with("double.gk", DOUBLE);
     assert_has(&folder.passes("emit --cuda double.gk"), "// double, double.gk:3");
     assert_has(&folder.passes("emit --rust double.gk"), "pub fn double(x: &Tensor) -> Result<Tensor>");
-    let ops: Vec<gk_ir::Op> = serde_json::from_str(&folder.passes("emit --ir mv.gk --op mv_backward")).unwrap();
-    assert_eq!(ops.iter().map(|op| &*op.name).collect::<Vec<_>>(), ["mv_backward"]);
+    let ops: Vec<gk_ir::Op> = serde_json::from_str(&folder.passes("emit --ir mv.gk --op mv_backward_vec")).unwrap();
+    assert_eq!(ops.iter().map(|op| &*op.name).collect::<Vec<_>>(), ["mv_backward_vec"]);
     folder.fails("emit double.gk", "--cuda");
     folder.fails("emit --cuda --rust double.gk", "cannot be used with");
     folder.fails("emit --ir double.gk --op triple", "no op `triple`; it has double");
