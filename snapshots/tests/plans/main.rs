@@ -117,7 +117,11 @@ fn faults(call: &Call<'_>, plan: &Plan, target: &Target, spills_allowed: bool) -
             std::fs::write(Path::new(&folder).join(format!("{name}.cubin")), &cubin.image).unwrap();
             std::fs::write(Path::new(&folder).join(format!("{name}.cu")), kernel.render(|_| false).0).unwrap();
         }
-        let slow = cubin.log.contains("Performance Loss") || !spills_allowed && cubin.stack_bytes > 0;
+        // CUDA's sine and cosine have an array on the stack, which only arguments above 100,000 use.
+        let source = kernel.render(|_| false).0;
+        let usual = if source.contains("gk::sin(") || source.contains("gk::cos(") { 32 } else { 0 };
+        let spills = cubin.spill_bytes > 0 || cubin.stack_bytes > usual;
+        let slow = cubin.log.contains("Performance Loss") || spills && !spills_allowed;
         slow.then(|| format!("{what}: {}", cubin.log))
     };
     plan.kernels.iter().filter_map(fault).collect()

@@ -65,6 +65,16 @@ struct Panel {
     run(tile, thread, totals, [&](Point& p, u32 i, u32 j) GK_INLINED { return place<Plan>(p, row + i, column + j); });
   }
 
+  static GK_FN bool has_point(const Point& tile, u32 row, u32 column, u32 thread) {
+    bool any = false;
+#pragma unroll
+    for (int i = 0; i < WIDTH / 2; i += LANES) {
+      Point p = tile;
+      any |= place<Plan>(p, row + Totals::row(thread, i / 2 % 2), column + Totals::column(thread, i / 4) + i % 2);
+    }
+    return any;
+  }
+
   // The totals are numbered as in an m-tile: total `i` is in cell `i / LANES`. `locate` places a point of the panel.
   template <class Locate>
   GK_FN void run(const Point& tile, u32 thread, const V* totals, const Locate& locate) {
@@ -102,7 +112,9 @@ struct Unstaged {
 };
 
 // Stores from the registers that hold the totals. It suits any body.
-template <int LANES, class Footprints, int WIDTH>
+// With SKIPS a thread passes over a panel in which it has no point. That branch keeps the assembler from computing
+// every panel's results before it stores one, which for several stores takes more registers than there are.
+template <int LANES, class Footprints, int WIDTH, bool SKIPS = false>
 struct Direct : Unstaged {
   template <class Grid, class Plan>
   GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
@@ -111,7 +123,9 @@ struct Direct : Unstaged {
 #pragma unroll
       for (int column = 0; column < Plan::Columns::extent; column += WIDTH) {
         Panel<Grid, Plan, LANES, Footprints, WIDTH, false> panel;
-        panel.run(tile.point, group.row + 64 * m_tile, column, group.thread, totals.pair(m_tile, column / 8, 0));
+        const u32 row = group.row + 64 * m_tile;
+        if (SKIPS && !panel.has_point(tile.point, row, column, group.thread)) continue;
+        panel.run(tile.point, row, column, group.thread, totals.pair(m_tile, column / 8, 0));
       }
   }
 };

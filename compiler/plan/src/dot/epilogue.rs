@@ -91,6 +91,9 @@ impl Config<'_> {
             (Epilogue::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
             (Epilogue::Interleaved(interleaving), Some(output)) => self.interleaved(output, interleaving),
             _ if !self.problem().has_stores() => "NoStores".into(),
+            _ if self.problem().live_sites().filter(|(_, site)| site.is_store).count() > 1 => {
+                cpp!("Direct", self.lanes(), self.cache(Vec::new()), self.panel_width(), true)
+            }
             _ => cpp!("Direct", self.lanes(), self.cache(Vec::new()), self.panel_width()),
         }
     }

@@ -6,6 +6,9 @@ use crate::problem::{Problem, size_penalty};
 use crate::repack::Repack;
 use crate::{cdiv, overlapped};
 
+/// The totals whose terms the usual estimate of registers has room for.
+const FEW_TOTALS: i64 = 4;
+
 /// What a warp spends between two fetches.
 #[derive(Default)]
 struct Effort {
@@ -70,7 +73,10 @@ pub fn estimate(problem: &Problem<'_>, shape: &Shape, layout: &Layout) -> f64 {
 
     let registers =
         20.0 + total.registers + lanes * (shape.stages.len() as i64).max(problem.totals_size().0).max(1) as f64;
-    let spilling = (registers / 200.0).max(1.0).powi(2);
+    // The threads of a block share 65,536 registers. A sweep of many totals holds their terms for a whole step.
+    let terms = lanes * (layout.phases[0].steps.size() * (problem.totals_size().0 - FEW_TOTALS).max(0)) as f64;
+    let crowding = if terms > 0.0 { (registers + terms) * layout.threads as f64 / 65_536.0 } else { 0.0 };
+    let spilling = (registers / 200.0).max(crowding).max(1.0).powi(2);
     let resident = (2048.0 / registers.clamp(32.0, 255.0)).floor();
     let blocks = cdiv(layout.blocks(), problem.target.multiprocessors.into()) as f64;
     let warps = blocks * (layout.threads / 32) as f64;
