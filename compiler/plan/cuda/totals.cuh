@@ -1,5 +1,5 @@
 // The totals of a sweep: several reductions that are computed in one pass, in any order, and in parts that are then
-// merged.
+// merged. It needs `Launch`, the launch's constants, to be defined.
 #pragma once
 #include "gk/constants.cuh"
 
@@ -29,17 +29,43 @@ struct Terms {
   }
 };
 
+// Whether a view, or any of a list of them, has 16-bit floats.
+template <class Views>
+constexpr bool has_halves = false;
+template <class T, class Sizes, class Strides>
+constexpr bool has_halves<View<T, Sizes, Strides>> = is_half<T>;
+template <class... Views>
+constexpr bool has_halves<List<Views...>> = (false || ... || has_halves<Views>);
+
 // exp(rate * (key - peak)), for a peak that is fixed and keys that vary.
 template <class V>
 struct Weights {
   static constexpr f32 LOG2_E = 1.44269504f;
+  // Beside 16-bit tensors, the error of the card's quick exponential does not show.
+  static constexpr bool IS_QUICK = same<V, f32> && has_halves<Launch::Views>;
   V peak, rate;
 
   GK_FN V of(V key) const {
-    if constexpr (same<V, f32>)
+    if constexpr (IS_QUICK)
       return ptx::exp2((key - peak) * (rate * LOG2_E));
     else
       return exp((key - peak) * rate);
+  }
+
+  // The weight of an earlier peak. A total is multiplied by many of these, so a bias in them would add up, and the
+  // card's f32 exponentials have one. A Taylor series does not.
+  GK_FN V decay(V earlier) const {
+    if constexpr (IS_QUICK || !same<V, f32>) {
+      return of(earlier);
+    } else {
+      const f32 x = (earlier - peak) * rate, n = ::rintf(x * LOG2_E);
+      const f32 rest = ::fmaf(n, 1.90465430e-9f, ::fmaf(n, -0.693147182f, x));
+      f32 series = 1.f / 5040;
+      const f32 coefficients[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1, 1};
+#pragma unroll
+      for (const f32 coefficient : coefficients) series = ::fmaf(series, rest, coefficient);
+      return (abs(x) < 200 ? series : 1) * ptx::exp2(n);
+    }
   }
 };
 
@@ -98,7 +124,7 @@ struct Totals {
   // Moves the peak up, and gives what the weighted totals were multiplied by.
   GK_FN V raise(V peak, V rate) {
     if constexpr (!HAS_PEAK) return 1;
-    const V decay = at[0] == V(-infinity()) ? 1 : Weights<V>{peak, rate}.of(at[0]);
+    const V decay = at[0] == V(-infinity()) ? 1 : Weights<V>{peak, rate}.decay(at[0]);
     int k = 0;
     ((at[k++] *= HOWS == How::WEIGHTED ? decay : 1), ...);
     at[0] = peak, at[COUNT - 1 + HAS_PEAK] = rate;
