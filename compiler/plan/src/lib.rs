@@ -125,6 +125,22 @@ impl<'p> Planner<'p> {
         found
     }
 
+    /// Lists the plan with this label, and only those of its own form beside it, which is much quicker. If the grid has
+    /// no such plan, it lists them all.
+    pub fn candidates_with(&self, label: &str, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
+        let familiar = [label.to_owned()];
+        let planner = Planner { familiar: &familiar, ..*self };
+        let name = label.split_once(": ").map(|(name, _)| name);
+        let found = match bound.op.forms_of(bound.binding.grid).find(|form| Some(&*form.name) == name) {
+            Some(form) => (self.admits(bound, form))
+                .and_then(|()| Expansion::new(bound, form, self.target.sm)?.candidates(&planner, &analysis.covered))
+                .ok(),
+            None => Some(planner.as_written(bound, analysis, f64::INFINITY)),
+        };
+        (found.filter(|found| found.plans.iter().any(|plan| plan.label == label)))
+            .unwrap_or_else(|| planner.candidates(bound, analysis))
+    }
+
     fn forms(&self, bound: &Bound<'_>, analysis: &Analysis) -> (Vec<Candidates>, Vec<(String, Obstacle)>) {
         let (mut ways, mut ruled_out) = (Vec::<(_, Candidates)>::new(), Vec::new());
         for form in bound.op.forms_of(bound.binding.grid) {

@@ -58,14 +58,16 @@ impl Executable {
             settings.tuning = Tuning::Off;
         }
         let bundles = Lookup::new(|| Identity::new(stream.target(), bound, sources, settings.preferences));
+        let planner = Planner::new(sources, stream.target(), settings.preferences);
         // Only fast tuning lets what ran before change what runs now.
-        let familiar = match (bundles.label(), settings.tuning) {
-            (Some(label), _) => vec![label.clone()],
-            (None, Tuning::Fast) => history.recent_plans(&FamilyKeys::new(stream.target(), bound, cuda, settings)),
-            _ => Vec::new(),
+        let candidates = match (bundles.label(), settings.tuning) {
+            (Some(label), _) => planner.candidates_with(label, bound, analysis),
+            (None, Tuning::Fast) => {
+                let familiar = history.recent_plans(&FamilyKeys::new(stream.target(), bound, cuda, settings));
+                Planner { familiar: &familiar, ..planner }.candidates(bound, analysis)
+            }
+            _ => planner.candidates(bound, analysis),
         };
-        let planner = Planner { familiar: &familiar, ..Planner::new(sources, stream.target(), settings.preferences) };
-        let candidates = planner.candidates(bound, analysis);
         if let Some(slow) = candidates.slow.as_ref().filter(|_| history.is_first_warning()) {
             report!(WARN, "plan", "{}: {slow}", bound.op.name);
         }

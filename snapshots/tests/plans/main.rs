@@ -13,7 +13,8 @@ use std::fmt::Write;
 use std::path::Path;
 
 use gk::gpu::Compiler;
-use gk::plan::{self, Plan, Schedule, Target};
+use gk::grid::{Analysis, Bound};
+use gk::plan::{self, Plan, Planner, Schedule, Target};
 use gk_snapshots::{Call, Specs, calls};
 use rayon::prelude::*;
 
@@ -97,6 +98,29 @@ fn scratch_memory_is_at_most_twice_the_tensors_unless_a_sum_is_split() {
                 // A factor's limbs take three times its size, and more with its padding.
                 let most = if plan.label.contains("limbs") { 4 } else { 2 };
                 assert!(plan.scratch_bytes <= most * tensors, "{}: {}", call.name, plan.label);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_label_gives_the_same_kernels_without_planning_other_forms() {
+    let specs = Specs::load();
+    let mut calls = calls(&specs);
+    calls.retain(|call| call.name.starts_with("dot/") || call.name.contains("float32/"));
+    assert!(!calls.is_empty());
+    let form = |plan: &Plan| plan.label.split_once(": ").map(|(form, _)| form.to_owned());
+    let sources = |plan: &Plan| plan.kernels.iter().map(|kernel| kernel.render(|_| false)).collect::<Vec<_>>();
+    calls.par_iter().for_each(|call| {
+        let cuda = call.program.cuda().unwrap();
+        let planner = Planner::new(&cuda, &Target::H100, call.preferences);
+        for (launch, plans) in call.prepared.launches().iter().zip(call.plans(&Target::H100, None)) {
+            let bound = Bound::new(call.prepared.op(), &launch.binding).unwrap();
+            for plan in plans.iter().take(6) {
+                let found = planner.candidates_with(&plan.label, &bound, &Analysis::new(&bound).unwrap()).plans;
+                let same = found.iter().find(|other| other.label == plan.label);
+                assert!(same.map(sources) == Some(sources(plan)), "{}: {}", call.name, plan.label);
+                assert!(found.iter().all(|other| form(other) == form(plan)), "{}: {}", call.name, plan.label);
             }
         }
     });
