@@ -54,7 +54,7 @@ def summary(title: str, rows: list[Row]) -> str:
 
 
 def page(card: str, families: Families) -> Iterator[str]:
-    yield "# Every benchmark case\n"
+    yield "# Benchmark results\n"
     yield f"From `speed.py --exhaustive --json speed.json` on an {card}, with default tuning."
     yield "[Performance](../performance.md) gives the method. `report.py` writes this page from that file.\n"
     yield "Ratios are PyTorch's time over gk's, and losses are bold. A family's figures are geometric means.\n"
