@@ -104,6 +104,9 @@ class Gradient:
         self.may_save = self.is_derived and not op.spec.private
         self.written = {tensor for line in self.lines for tensor in line.inputs}
         self.relevant = op.spec.read | self.written
+        self.tensor_params = [(i, p.tensor) for i, p in enumerate(op.spec.params) if p.kind == "tensor"]
+        """The position and the tensor of each."""
+        self.known_needs: dict[tuple[bool, ...], tuple[frozenset[int], list[int]]] = {}
         self.ignored = {tensor for tensor in op.spec.outputs if self.lines and ~tensor not in upstream.values()}
         """The outputs whose gradients a `grad` block does not take."""
 
@@ -114,19 +117,25 @@ class Gradient:
         floats = self.spec.float_types({tensor: x.dtype for tensor, x in given.items()})
         return Request(tuple(wanted), tuple(self.outputs), floats)
 
+    def needs(self, flags: tuple[bool, ...]) -> tuple[frozenset[int], list[int]]:
+        """For the parameters whose gradients are wanted: what their lines read, and those that have no line."""
+        if flags not in self.known_needs:
+            pairs = zip(self.spec.params, flags, strict=True)
+            wanted = [p.tensor for p, flag in pairs if flag and p.tensor in self.relevant]
+            read = frozenset(tensor for line in self.own_lines(wanted) for tensor in line.read)
+            self.known_needs[flags] = read, [tensor for tensor in wanted if tensor not in self.written]
+        return self.known_needs[flags]
+
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         spec = self.spec
-        tensors = {p.tensor: x for p, x in zip(spec.params, inputs, strict=True) if isinstance(x, Tensor)}
+        tensors = {tensor: inputs[i] for i, tensor in self.tensor_params if inputs[i] is not None}
         ctx.inputs = list(tensors)
         tensors.update(zip(spec.outputs, each(output), strict=True))
         ctx.layouts = {i: Layout(x.shape, x.stride(), x.dtype, x.device) for i, x in tensors.items()}
         ctx.scope = Scope(spec, inputs)
-        wanted = [
-            p.tensor for p, x in zip(spec.params, ctx.needs_input_grad, strict=True) if x and p.tensor in self.relevant
-        ]
-        read = {i for line in self.own_lines(wanted) for i in line.read}
+        read, unwritten = self.needs(ctx.needs_input_grad)
         ctx.derived = None
-        if unwritten := [tensor for tensor in wanted if tensor not in self.written]:
+        if unwritten:
             if torch.compiler.is_compiling():
                 # A graph from the compiler's cache names the derived op, though no backward pass has been traced.
                 with suppress(SpecError):  # the backward pass raises it again, if there is one
@@ -136,7 +145,7 @@ class Gradient:
             read |= {*self.saved} | (spec.read - {*spec.outputs})
             ctx.mark_non_differentiable(*(tensors[i] for i in self.saved))
         if forward_ad._current_level >= 0:
-            read = set(tensors)
+            read = frozenset(tensors)
         ctx.kept = [i for i in tensors if i in read]
         ctx.save_for_backward(*(tensors[i] for i in ctx.kept))
         if forward_ad._current_level >= 0:

@@ -150,7 +150,8 @@ class Op:
         # An exported program may name only ops that a new process has.
         if not self.gradient.may_save or forward_ad._current_level >= 0 or torch.compiler.is_exporting():
             return None
-        key = tuple([(x.dtype, x.requires_grad) if isinstance(x, Tensor) else None for x in args])
+        tensors = [args[i] for i, _ in self.gradient.tensor_params]
+        key = tuple([(x.dtype, x.requires_grad) if isinstance(x, Tensor) else None for x in tensors])
         if key not in self.savers:
             found = self.native.saving(self.gradient.request_for(args))
             self.savers[key] = found and registered(found, len(self.spec.outputs))

@@ -19,11 +19,15 @@ class Sugared:
     def __init__(self, op: Op) -> None:
         self.op, self.spec = op, op.spec
         self.names = [param.name for param in op.spec.params]
+        self.scalars = [(i, param) for i, param in enumerate(op.spec.params) if param.kind != "tensor"]
         self.named_padding = takes_named_padding(op.spec)
         self.batch = batch_of(op.spec)
 
     def __call__(self, *args: Any) -> Any:
-        full = [self._spell_out(param, value) for param, value in zip(self.spec.params, args, strict=True)]
+        full = list(args)
+        for i, param in self.scalars:
+            if full[i] is not None:
+                full[i] = self._spell_out(param, full[i])
         if self.named_padding and isinstance(full[self.names.index("padding")], str):
             self._resolve_padding(full)
         if self.batch is None or not self.batch.is_left_out(full):
@@ -34,7 +38,9 @@ class Sugared:
         return None if outputs is None else outputs.squeeze(0)
 
     def _spell_out(self, param: Param, value: Any) -> Any:
-        if value is None or param.kind == "tensor" or isinstance(value, str):
+        if type(value) is int and param.kind != "axes":
+            return (value,) * len(param.variables) if param.kind == "tuple" else value
+        if isinstance(value, str):
             return value
         items = tuple(value) if isinstance(value, (tuple, list)) else (value,)
         count = len(param.variables)
