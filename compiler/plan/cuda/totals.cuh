@@ -58,6 +58,7 @@ struct Weights {
     if constexpr (IS_QUICK || !same<V, f32>) {
       return of(earlier);
     } else {
+      // exp(x) is 2^n * exp(rest). The two constants are the parts of ln 2.
       const f32 x = (earlier - peak) * rate, n = ::rintf(x * LOG2_E);
       const f32 rest = ::fmaf(n, 1.90465430e-9f, ::fmaf(n, -0.693147182f, x));
       f32 series = 1.f / 5040;
