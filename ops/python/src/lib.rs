@@ -36,7 +36,10 @@ mod _native {
     #[pymodule_export]
     use crate::plans::Plans;
     #[pymodule_export]
-    use crate::settings::{add_nvrtc_folder, initialise, set_overrides, set_schedule, set_tuning, statistics};
+    use crate::settings::{
+        add_nvrtc_folder, initialise, serve_as_worker, set_overrides, set_schedule, set_tuning, set_worker_command,
+        statistics,
+    };
     #[pymodule_export]
     use crate::threads::{call_if_still, thread_positions};
 

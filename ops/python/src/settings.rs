@@ -1,6 +1,7 @@
 //! The process's settings and counters.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -54,6 +55,17 @@ pub fn set_overrides(plan: Option<String>, pass_sizes: bool, no_overlap: bool) {
 #[pyfunction]
 pub fn add_nvrtc_folder(folder: PathBuf) {
     gk::gpu::add_nvrtc_folder(folder);
+}
+
+/// Has kernels compiled by processes that run this program, which must call `serve_as_worker`.
+#[pyfunction]
+pub fn set_worker_command(program: OsString, arguments: Vec<OsString>) {
+    gk::gpu::set_worker_command(program, arguments);
+}
+
+#[pyfunction]
+pub fn serve_as_worker() -> PyResult<()> {
+    Ok(gk::gpu::serve_as_worker()?)
 }
 
 /// Does on import what a first call would do under a lock, which a fork by another thread could leave held.

@@ -1,13 +1,16 @@
 //! Reports: `tracing` events, their echo on stderr, and progress on a terminal.
 
 use std::io::{IsTerminal, Write, stderr};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
+
+use super::lock;
+use crate::fork::PerProcess;
 
 /// Emits an event whose target is `gk::$topic`. Its message is only built if something will take it.
 macro_rules! report {
@@ -64,8 +67,17 @@ impl<'a> Progress<'a> {
         Self { subject, start: Instant::now() }
     }
 
+    /// How long work has gone on without a pause. A model's first step is many short searches, one after another.
+    fn stretch(&self) -> Duration {
+        static SPAN: PerProcess<Mutex<Option<(Instant, Instant)>>> = PerProcess::new();
+        let mut span = lock(SPAN.get());
+        let start = span.filter(|(_, end)| self.start < *end + Self::PATIENCE).map_or(self.start, |(start, _)| start);
+        *span = Some((start, Instant::now()));
+        start.elapsed()
+    }
+
     pub fn show(&self, state: fmt::Arguments<'_>) {
-        if self.start.elapsed() > Self::PATIENCE && *ASKED != Some(LevelFilter::OFF) && stderr().is_terminal() {
+        if self.stretch() > Self::PATIENCE && *ASKED != Some(LevelFilter::OFF) && stderr().is_terminal() {
             SHOWING_PROGRESS.store(true, Relaxed);
             let _ = stderr().write_all(format!("{ERASE_LINE}gk: tuning {}: {state}", self.subject).as_bytes());
         }
@@ -75,5 +87,18 @@ impl<'a> Progress<'a> {
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
         let _ = stderr().write_all(erasure().as_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searches_that_follow_closely_count_as_one_stretch() {
+        let pause = Duration::from_millis(20);
+        Progress::new("first").stretch();
+        std::thread::sleep(pause);
+        assert!(Progress::new("second").stretch() >= pause);
     }
 }

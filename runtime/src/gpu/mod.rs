@@ -26,7 +26,8 @@ mod tensor_map;
 mod tests;
 mod tuner;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread;
 
 pub use bundle::{Bundle, BundleError, Recording};
 pub(crate) use bundle::{is_planning_ahead, plan_ahead};
@@ -36,7 +37,7 @@ pub use executable::{Executable, Scratch};
 pub use family::History;
 pub use loan::Loan;
 pub use memory::Memory;
-pub use nvrtc::{Compiler, Cubin, add_nvrtc_folder};
+pub use nvrtc::{Compiler, Cubin, add_nvrtc_folder, serve_as_worker, set_worker_command};
 pub use settings::{Overrides, Settings, Tuning};
 pub use statistics::{Statistics, statistics};
 pub use stream::Stream;
@@ -44,4 +45,10 @@ pub use stream::Stream;
 /// Every lock here guards a cache, which is still usable after a panic on another thread.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How many kernels can be compiled at once.
+fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }

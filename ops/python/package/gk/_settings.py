@@ -1,6 +1,7 @@
 """How kernels are chosen, and counts of what was done."""
 
 import os
+import sys
 from collections import Counter
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
@@ -11,6 +12,12 @@ from . import _native
 # PyTorch's wheels depend on NVIDIA's, which have NVRTC.
 for package in getattr(find_spec("nvidia"), "submodule_search_locations", None) or []:
     _native.add_nvrtc_folder(os.path.dirname(package))
+
+# Without the package's folder on its path, a worker could import `_native` only through `gk`, which imports PyTorch.
+WORKER = "import sys; sys.path.append(sys.argv[1]); import _native; _native.serve_as_worker()"
+# In an application that embeds Python, `sys.executable` is that application.
+if os.path.basename(sys.executable or "").startswith("python"):
+    _native.set_worker_command(sys.executable, ["-I", "-S", "-c", WORKER, os.path.dirname(_native.__file__)])
 
 _native.initialise()
 

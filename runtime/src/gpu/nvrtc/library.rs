@@ -2,9 +2,10 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::Path;
-use std::ptr;
+use std::{ptr, thread};
 
 use libloading::Library;
+use serde::{Deserialize, Serialize};
 
 use super::release::Release;
 use crate::gpu::driver::loader_message;
@@ -14,6 +15,19 @@ type Strings = *const *const c_char;
 
 /// The pair of functions that give the size of one of a program's results, and then its bytes.
 struct Getter(unsafe extern "C" fn(Program, *mut usize) -> c_int, unsafe extern "C" fn(Program, *mut u8) -> c_int);
+
+/// What to compile, and how.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub file: String,
+    pub source: String,
+    /// The name and the text of each.
+    pub headers: Vec<(String, String)>,
+    pub options: Vec<String>,
+}
+
+/// The cubin and the log, or else the log.
+pub(super) type Compiled = Result<(Vec<u8>, String), String>;
 
 /// A loaded NVRTC.
 pub(super) struct Nvrtc {
@@ -53,18 +67,20 @@ impl Nvrtc {
         .map_err(|error| loader_message(&error))
     }
 
-    /// Gives the cubin and the log, or else the log.
-    pub fn compile(
-        &self,
-        file: &str,
-        source: &str,
-        headers: &[(&str, &str)],
-        options: &[String],
-    ) -> Result<(Vec<u8>, String), String> {
+    /// Uses a thread of its own, since NVRTC recurses through templates and the caller's stack may be small.
+    pub fn compile(&self, job: &Job) -> Compiled {
+        let work = || self.compile_on_this_thread(job);
+        thread::scope(|scope| match thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, work) {
+            Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => work(),
+        })
+    }
+
+    fn compile_on_this_thread(&self, Job { file, source, headers, options }: &Job) -> Compiled {
         let main = CStrings::new([source, file])?;
-        let names = CStrings::new(headers.iter().map(|(name, _)| *name))?;
-        let texts = CStrings::new(headers.iter().map(|(_, text)| *text))?;
-        let flags = CStrings::new(options.iter().map(String::as_str))?;
+        let names = CStrings::new(headers.iter().map(|(name, _)| name))?;
+        let texts = CStrings::new(headers.iter().map(|(_, text)| text))?;
+        let flags = CStrings::new(options)?;
         let (mut program, count) = (ptr::null_mut(), headers.len() as c_int);
         // SAFETY: the strings outlive the program, the lists have the lengths given, and the program is destroyed last.
         let (status, log, cubin) = unsafe {
@@ -112,9 +128,9 @@ struct CStrings {
 }
 
 impl CStrings {
-    fn new<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Self, String> {
-        let strings =
-            texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    fn new<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Self, String> {
+        let strings = texts.into_iter().map(|text| CString::new(text.as_str()).map_err(|error| error.to_string()));
+        let strings = strings.collect::<Result<Vec<_>, _>>()?;
         Ok(Self { pointers: strings.iter().map(|string| string.as_ptr()).collect(), _strings: strings })
     }
 

@@ -3,17 +3,20 @@
 mod library;
 mod locate;
 mod release;
+mod workers;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Instant;
-use std::{env, fs, io, thread};
+use std::{env, fs, io};
 
 pub use locate::add_nvrtc_folder;
+pub use workers::{serve_as_worker, set_worker_command};
 
-use self::library::Nvrtc;
+use self::library::{Job, Nvrtc};
 use self::release::{Release, identity};
+use self::workers::Request;
 use super::cache::{Cache, Shelf};
 use super::digest::Digest;
 use super::driver::Driver;
@@ -141,7 +144,10 @@ impl Compiler {
             }
             None => (format!("{name}.cu"), HEADERS),
         };
-        let result = with_deep_stack(|| nvrtc.compile(&file, source, headers, &options));
+        let headers = headers.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+        let request =
+            Request { library: self.path.clone().into(), job: Job { file, source: source.into(), headers, options } };
+        let result = workers::compile(&request).unwrap_or_else(|| nvrtc.compile(&request.job));
         let (image, log) = result.map_err(|log| {
             if log.contains("failed to open libnvrtc-builtins") {
                 GpuError::BadNvrtc { path: self.path.clone(), reason: "its libnvrtc-builtins is missing".into() }
@@ -191,14 +197,6 @@ impl Compiler {
 
 pub(super) static HEADERS_DIGEST: LazyLock<Digest> =
     LazyLock::new(|| HEADERS.iter().fold(Digest::of([]), |digest, (name, text)| digest.and(name).and(text)));
-
-/// NVRTC recurses through templates, and the caller's stack may be small.
-fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
-    thread::scope(|scope| match thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, &work) {
-        Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        Err(_) => work(),
-    })
-}
 
 /// Another thread may be compiling from the file, so it must never be seen half written.
 fn write_once(path: &Path, text: &str) -> io::Result<()> {

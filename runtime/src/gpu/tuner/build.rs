@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -10,16 +10,11 @@ use crate::gpu::card::Card;
 use crate::gpu::digest::Digest;
 use crate::gpu::log::Progress;
 use crate::gpu::module::{Module, Source};
-use crate::gpu::{GpuError, lock};
+use crate::gpu::{GpuError, cores, lock};
 use crate::interrupt;
 
 /// What became of each source that was started on.
 pub(super) type Built = HashMap<Digest, Result<Arc<Module>, GpuError>>;
-
-pub(super) fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}
 
 /// Loads sources in order, each unless the time given with it has passed.
 pub(super) fn build(card: &'static Card, mut jobs: Vec<(&Source, Option<Instant>)>, progress: &Progress<'_>) -> Built {

@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use self::build::{Built, build, cores};
+use self::build::{Built, build};
 use self::shortlist::Field;
 pub(super) use self::shortlist::best_estimate;
 use self::stopwatch::{RUN, Stopwatch, evictor};
@@ -22,7 +22,7 @@ use super::log::{Progress, report};
 use super::module::Source;
 use super::runnable::{Operands, Runnable, Step};
 use super::sys::CUresult;
-use super::{Compiler, GpuError, Overrides, Stream, Tuning, statistics};
+use super::{Compiler, GpuError, Overrides, Stream, Tuning, cores, statistics};
 use crate::interrupt;
 use crate::plan::Plan;
 
