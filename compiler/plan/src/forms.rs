@@ -15,6 +15,9 @@ const SCRATCH: (i64, i64) = (1 << 30, 4);
 /// How many plans are offered for each grid but the slowest, and how much less promising each next one counts.
 const MINOR_PLANS: (usize, f64) = (4, 0.04);
 
+/// A grid that takes less than this many times a bare launch has nothing to gain from another plan.
+const BRIEF: f64 = 1.25;
+
 /// What separates the labels of a form's grids.
 const THEN: &str = " | ";
 
@@ -163,7 +166,11 @@ impl<'e> Expansion<'e> {
         let slowest = firsts.iter().map(|plan| plan.cost).fold(0.0, f64::max);
         let mut all = vec![best.clone()];
         for (position, plans) in parts.iter().enumerate() {
-            let (count, handicap) = if plans[0].cost == slowest { (usize::MAX, 0.0) } else { MINOR_PLANS };
+            let (count, handicap) = match plans[0].cost {
+                cost if cost == slowest => (usize::MAX, 0.0),
+                cost if cost < BRIEF * costs.launch => continue,
+                _ => MINOR_PLANS,
+            };
             for (rank, plan) in plans.iter().enumerate().take(count).skip(1) {
                 let mut chosen = firsts.clone();
                 chosen[position] = plan;

@@ -17,6 +17,7 @@
 //! | `factors` | Makes each factor a plain load, from scratch memory if need be |
 //! | `limbs` | Cuts f32 factors into bf16 parts, for the tensor cores |
 //! | `hoist` | Computes other `dot`s, and reductions that many points share, in earlier grids |
+//! | `invariants` | Does the same for costly arithmetic round a `dot` |
 //! | `chunks` | Lets a team share a scan, or cuts it into chunks that run side by side |
 
 mod chunks;
@@ -25,6 +26,7 @@ pub(crate) mod draft;
 mod factors;
 mod fuse;
 mod hoist;
+mod invariants;
 mod limbs;
 pub(crate) mod materialize;
 mod phases;
@@ -63,6 +65,7 @@ pub(crate) struct Recipe {
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
     like: bool,
     limbs: bool,
+    invariants: bool,
 }
 
 /// The words of a form's name, in order.
@@ -79,6 +82,7 @@ pub(crate) enum Rewrite {
     Shared,
     Inline,
     Like,
+    Invariants,
 }
 
 /// Adds the forms of each of an op's grids.
@@ -100,6 +104,7 @@ pub fn add_forms(op: &mut Op) {
             inline: true,
             like: true,
             limbs: false,
+            invariants: true,
         };
         let mut pending = Vec::from_iter(op.forms_of(grid).map(|_| Recipe { apart: true, ..all }).chain([all]));
         // Limbs take the place of the other ways to load a factor.
@@ -126,6 +131,7 @@ pub fn add_forms(op: &mut Op) {
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Inline).then_some(Recipe { inline: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Like).then_some(Recipe { like: false, ..recipe }));
+            pending.extend(used.contains(&Rewrite::Invariants).then_some(Recipe { invariants: false, ..recipe }));
         }
     }
     debug_assert_eq!(op.verify(), Ok(()), "{op}");
@@ -203,6 +209,9 @@ impl Rewriter<'_> {
         let dots = self.main_dots(&draft, &[]);
         dots.iter().for_each(|&dot| self.load_factors(&mut draft, dot));
         self.hoist(&mut draft, &dots);
+        if self.recipe.invariants && !dots.is_empty() {
+            self.hoist_invariants(&mut draft);
+        }
         self.launch(draft);
     }
 }

@@ -85,6 +85,7 @@ impl Writer {
             "@",
             "@",
             "@ - $",
+            "@ * sqrt(abs(square[k, 0]) + 1) + (other[n, 0, p] else 1) / 4",
             "@ + sum c in C { x[n, c, p] else 0 }",
             "@ * abs(max_of c in C { w[k, c, 0] } - 1)",
             "dot c in C { x[n, c, p] else 0, w[k, c, 0] } + dot c in C { x[n, c, p] else 0, v[k, c, 0] }",
@@ -189,6 +190,6 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
     assert_eq!(
         Vec::from_iter(words),
-        ["inline", "like", "limbs", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
+        ["inline", "invariants", "like", "limbs", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
     );
 }
