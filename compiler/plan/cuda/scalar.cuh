@@ -209,7 +209,6 @@ GK_MATH(rsqrt, rsqrt)
 GK_MATH(sin, sin)
 GK_MATH(cos, cos)
 GK_MATH(tanh, tanh)
-GK_MATH(erf, erf)
 GK_MATH(floor, floor)
 GK_MATH(ceil, ceil)
 GK_MATH(round, rint)
@@ -223,6 +222,31 @@ GK_FN f32 exp(f32 a) {
   return ::expf(a);
 #endif
 }
+
+// The next two take shortcuts in a kernel that rounds all its results to 16 bits, where activations cost more than
+// dots.
+template <class T>
+GK_FN T over_one_plus_exp(T a, T b) {
+#ifdef GK_16_BIT_RESULTS
+  if constexpr (same<T, f32>) return a * ptx::reciprocal(1 + ptx::exp2(b * 1.44269504f));
+#endif
+  return div(a, 1 + exp(b));
+}
+
+GK_FN f64 erf(f64 a) { return ::erf(a); }
+GK_FN f32 erf(f32 a) {
+#ifdef GK_16_BIT_RESULTS
+  // The polynomial is fitted to log2(erfc(x)) / x. Near zero, where the subtraction would cancel, erf is a line.
+  const f32 x = min(::fabsf(a), 4.2f);
+  const f32 fit =
+      ((((1.72269705e-4f * x - 3.7734434e-3f) * x + 0.0310173575f) * x - 0.149735004f) * x - 0.918174744f) * x -
+      1.62792146f;
+  return x < 0x1p-7f ? 1.12837917f * a : ::copysignf(1 - ptx::exp2(fit * x), a);
+#else
+  return ::erff(a);
+#endif
+}
+
 GK_FN f32 pow(f32 a, f32 b) { return ::powf(a, b); }
 GK_FN f64 pow(f64 a, f64 b) { return ::pow(a, b); }
 

@@ -1,6 +1,6 @@
 //! Puts a kernel's source together: the launch's constants, the library, the grid's CUDA and the plan's constants.
 
-use gk_ir::{Coord, Type};
+use gk_ir::{Coord, DType, ExprKind, Type, Unary};
 
 use super::code::{Code, cpp};
 use super::kernel::literal;
@@ -47,6 +47,11 @@ impl Problem<'_> {
         let name = format!("gk_{}_{}", op.name, draft.purpose);
         let floats = bound.grid.captures.iter().filter(|var| op.vars[var.0].ty == Type::FLOAT).count();
         let mut code = Code::from(draft.defines.clone());
+        // A repack never runs the body, so it need not be compiled again when only the body's sizes change.
+        let runs_body = draft.header != "repack";
+        if runs_body && self.rounds_activations() {
+            code.push("#define GK_16_BIT_RESULTS\n");
+        }
         code.push(format!("#define GK_INDEX {}\n", if self.narrow { "int" } else { "long long" }));
         let slots = self.spare_slot(SPARE_SLOTS) + draft.more_slots;
         for (name, value) in
@@ -55,8 +60,6 @@ impl Problem<'_> {
             code.push(format!("#define GK_{name} {value}\n"));
         }
         code.push("#include \"gk/constants.cuh\"\n\n");
-        // A repack never runs the body, so it need not be compiled again when only the body's sizes change.
-        let runs_body = draft.header != "repack";
         if runs_body {
             code.push("namespace gk {\nstruct Launch {\n").push(self.launch(&draft.unrolled, floats)).push("};\n}\n");
         }
@@ -77,6 +80,17 @@ impl Problem<'_> {
             maps: draft.maps,
             wiring: None,
         }
+    }
+
+    /// Whether the grid has an exponential or an `erf`, and stores nothing but 16-bit floats.
+    fn rounds_activations(&self) -> bool {
+        let mut has_any = false;
+        for expr in self.bound.grid.exprs() {
+            expr.walk(&mut |inner| has_any |= matches!(inner.kind, ExprKind::Unary(Unary::Exp | Unary::Erf, _)));
+        }
+        let stores = self.live_sites().filter(|(_, site)| site.is_store);
+        let mut stored = stores.flat_map(|(_, site)| &self.bound.views[site.view.0]);
+        has_any && stored.all(|view| matches!(view.layout.dtype, DType::F16 | DType::BF16))
     }
 
     /// The body of `struct Launch`.

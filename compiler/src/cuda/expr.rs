@@ -137,6 +137,9 @@ impl Emitter<'_> {
             Binary::Sub if native => ("-", Binds::Sum, Binds::Product),
             Binary::Mul if native => ("*", Binds::Product, Binds::Prefix),
             Binary::Div if a.ty == Type::FLOAT => ("/", Binds::Product, Binds::Prefix),
+            Binary::Div if let Some(exponent) = self.lets.exponent(b) => {
+                return (format!("gk::over_one_plus_exp({}, {})", self.expr(a), self.expr(exponent)), Binds::Atom);
+            }
             // Written so, a remainder folds away wherever the compiler knows the dividend's low bits.
             Binary::Div | Binary::Rem
                 if let (Type::Index, ExprKind::Int(by @ 2..0x4000_0000)) = (&a.ty, &b.kind)

@@ -4,18 +4,20 @@
 
 mod bounds;
 mod expr;
+mod logistic;
 mod names;
 mod sweep;
 
 use gk_ir::{Coord, Grid, GridId, Location, Op, Reduction, Stmt, Term, Type, VarId};
 
 use bounds::Bounds;
+use logistic::Lets;
 use names::Names;
 
 /// The CUDA source of one of an op's grids.
 pub fn emit(op: &Op, grid: GridId) -> String {
-    let (names, bounds, text) = Default::default();
-    let mut emitter = Emitter { op, grid: &op.grids[grid.0], names, bounds, text, depth: 0, scopes: 0 };
+    let (names, bounds, lets, text) = Default::default();
+    let mut emitter = Emitter { op, grid: &op.grids[grid.0], names, bounds, lets, text, depth: 0, scopes: 0 };
     emitter.grid();
     emitter.text
 }
@@ -25,6 +27,7 @@ struct Emitter<'a> {
     grid: &'a Grid,
     names: Names,
     bounds: Bounds,
+    lets: Lets,
     text: String,
     depth: usize,
     /// How many loops, reductions and nested grids have been written.
@@ -104,6 +107,7 @@ impl Emitter<'_> {
                 let declared = &self.op.vars[var.0];
                 if !declared.mutable {
                     self.bounds.declare(*var, value);
+                    self.lets.declare(self.op, *var, value);
                 }
                 let value = self.expr(value);
                 // Not `const`: NVRTC tries to evaluate such an integer at each use, which takes exponential time.

@@ -42,6 +42,7 @@ EMULATOR_MATH(tanh)
 #undef EMULATOR_MATH
 extern "C" float powf(float, float);
 extern "C" float fmaf(float, float, float);
+extern "C" float copysignf(float, float);
 extern "C" double pow(double, double);
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 inline double rsqrt(double a) { return 1 / sqrt(a); }
