@@ -243,8 +243,16 @@ class PointSchedule<Grid, Plan, List<Stages...>, DEALT...> {
     if (active) {
       if constexpr (Plan::ROLE == Role::FINISH) {
         static_assert(LANES == 1);
-#pragma unroll 8
-        for (Index i = rank; i < splits; i += TEAM) totals[0] = How::combine(totals[0], part<V>(i, 0));
+        // Left to itself, the compiler would have each part's load wait for the one before.
+        constexpr int BATCH = sizeof(V) > 64 ? 1 : sizeof(V) > 16 ? 2 : 8;
+        for (Index first = rank; first < splits; first += BATCH * TEAM) {
+          V parts[BATCH];
+#pragma unroll
+          for (int i = 0; i < BATCH; i++) parts[i] = part<V>(min(first + i * TEAM, splits - 1), 0);
+#pragma unroll
+          for (int i = 0; i < BATCH; i++)
+            if (first + i * TEAM < splits) totals[0] = How::combine(totals[0], parts[i]);
+        }
       } else {
         // Counted in whole rounds first, so that their loads need no test and can all be in flight at once.
         const Index steps = S::Steps::count(origin), apart = TEAM * splits;

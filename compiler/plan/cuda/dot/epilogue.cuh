@@ -108,6 +108,9 @@ struct Unstaged {
   template <class Plan>
   static GK_FN void start(const Point&, const Group&) {}
   static GK_FN void prepare(const Args&) {}
+  static GK_FN void wait_for_loads(const Group&) {}
+  template <class Plan, class Take>
+  static GK_FN void read_loads(int, int, const Group&, const Take&) {}
   GK_FN void finish(const Group&) const {}
 };
 

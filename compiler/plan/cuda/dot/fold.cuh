@@ -78,6 +78,7 @@ GK_FN Totals merged_across_row(Totals totals) {
 }
 
 // An epilogue that leaves each row's totals over the tile as the part of this COLUMN, and then runs another.
+// It shares the loads that the other has fetched early.
 template <int LANES, class Footprints, int WIDTH, class Parts, int COLUMN, class Then>
 struct Folded : Then {
   template <class Grid, class Plan>
@@ -85,6 +86,7 @@ struct Folded : Then {
     using Totals = typename Grid::Totals;
     using Row = RowOfTurns<Grid, Plan, LANES, Footprints, WIDTH>;
     constexpr int COLUMNS = Plan::Columns::extent;
+    Then::wait_for_loads(group);
 #pragma unroll
     for (int i = 0; i < 2 * Plan::M_TILES; i++) {
       Point p = tile.point;
@@ -95,6 +97,15 @@ struct Folded : Then {
         Row row;
         typename Row::Turn turns[Row::TURNS];
         row.fetch(p, column, group.thread);
+#pragma unroll
+        for (int first = 0; first < WIDTH; first += 16)
+          Then::template read_loads<Plan>(
+              i / 2, column + first, group, [&](auto load, const auto& elements) GK_INLINED {
+#pragma unroll
+                for (int turn = 0; turn < 4; turn++)
+                  row.caches[(first / 4 + turn) / LANES].template site<decltype(load)::site>().values[turn % LANES] =
+                      elements.get(Row::accumulator(turn, i % 2));
+              });
         const auto result = [&](int dot, int turn) GK_INLINED {
           return results.at[i / 2][(dot * COLUMNS + column) / 2 + Row::accumulator(turn, i % 2)];
         };

@@ -67,13 +67,14 @@ struct Sink {
 
 // For a body whose stores are Sinks with one kind of writer. Panels of 64 rows and up to WIDTH columns pass through
 // shared memory, as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the
-// tensors. A group's BYTES hold two panels; or all of them, if there is one store and a footprint is an early `Load`.
-// With NARROW the body runs on 16 columns at a time, so that its many loads and results fit in registers.
-template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES,
-          class Load = void>
+// tensors. A group's BYTES hold two panels. If some footprints are Early `Loads`, they instead hold a whole tile for
+// each of those, whose places the stores then take. With NARROW the body runs on 16 columns at a time, so that its many
+// loads and results fit in registers.
+template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, class... Loads>
 struct Staged;
-template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, class Load>
-struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTES, Load> {
+template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES,
+          class... Loads>
+struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTES, Loads...> {
   using Writer = typename Nth<0, List<Sinks...>>::Writer;
   static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = BYTES;
 
@@ -84,32 +85,45 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
     if constexpr (LOADS) {
       Writer::finish(group.thread);
       ptx::sync_group(group.index);
-      for_each_panel<Plan>(group, [&](auto columns, int, u32 row, u32 column, u32 buffer) GK_INLINED {
-        using Shape = Lines<Plan, columns.value>;
-        const auto move = [&](u32 place, const typename Load::T* from, bool inside)
-                              GK_INLINED { ptx::copy_async<2 * Load::width>(buffer + place, from, inside); };
-        for_each_packet<typename Load::Source, Load::width, typename Shape::Down, typename Shape::Along, Shape::COUNT,
-                        Shape::LENGTH>(tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.thread, move);
-      });
+      int nth = 0;
+      (copy<Loads, Plan>(tile, group, nth++ * TILE_BYTES), ...);
       ptx::commit_copies();
     }
   }
 
-  template <class Grid, class Plan>
-  GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
+  static GK_FN void wait_for_loads(const Group& group) {
     if constexpr (LOADS) {
       ptx::wait_for_copies<0>();
       ptx::sync_group(group.index);
     }
-    for_each_panel<Plan>(group, [&](auto columns, int m_tile, u32 row, u32 column, u32 buffer) GK_INLINED {
-      stage<Grid, Plan, columns.value>(tile.point, row, column, buffer, totals.pair(m_tile, column / 8, 0), group);
+  }
+
+  // Gives `take` each early load, and its elements at the thread's eight totals in the 16 columns from `column`.
+  template <class Plan, class Take>
+  static GK_FN void read_loads(int m_tile, int column, const Group& group, const Take& take) {
+    u32 from = own_panel<Plan>(m_tile, column, group) + matrices(group.thread, column % WIDTH / 16);
+    const auto read = [&](auto load) GK_INLINED {
+      Packet<typename decltype(load)::T, 8> elements;
+      ptx::load_matrices<TRANSPOSED>(elements.words, from);
+      take(load, elements);
+      from += TILE_BYTES;
+    };
+    (read(Loads()), ...);
+  }
+
+  template <class Grid, class Plan>
+  GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
+    wait_for_loads(group);
+    for_each_panel<Plan>([&](auto columns, int m_tile, int column) GK_INLINED {
+      stage<Grid, Plan, columns.value>(tile.point, m_tile, column, totals.pair(m_tile, column / 8, 0), group);
     });
   }
 
   GK_FN void finish(const Group& group) const { Writer::finish(group.thread); }
 
  private:
-  static constexpr bool LOADS = !same<Load, void>;
+  static constexpr bool LOADS = sizeof...(Loads) > 0;
+  static constexpr int TILE_BYTES = BYTES / (sizeof...(Loads) > sizeof...(Sinks) ? sizeof...(Loads) : sizeof...(Sinks));
   u32 turn = 0;
 
   // A panel's lines.
@@ -120,22 +134,36 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
     static constexpr int COUNT = TRANSPOSED ? COLUMNS : 64, LENGTH = TRANSPOSED ? 64 : COLUMNS;
   };
 
-  // Gives `body` each panel's columns, m-tile, first row and column, and the buffer that is its own if any is.
+  // Gives `body` each panel's columns, m-tile and first column.
   template <class Plan, class Body>
-  static GK_FN void for_each_panel(const Group& group, const Body& body) {
+  static GK_FN void for_each_panel(const Body& body) {
     constexpr int COLUMNS = Plan::Columns::extent, WHOLE = COLUMNS / WIDTH * WIDTH;
-    u32 buffer = group.staging;
 #pragma unroll
     for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
-      const u32 row = group.row + 64 * m_tile;
 #pragma unroll
-      for (int column = 0; column < WHOLE; column += WIDTH, buffer += (TRANSPOSED ? WIDTH : 64) * LINE_BYTES)
-        body(Known<WIDTH>(), m_tile, row, column, buffer);
-      if constexpr (WHOLE < COLUMNS) {
-        body(Known<COLUMNS - WHOLE>(), m_tile, row, WHOLE, buffer);
-        buffer += (TRANSPOSED ? COLUMNS - WHOLE : 64) * LINE_BYTES;
-      }
+      for (int column = 0; column < WHOLE; column += WIDTH) body(Known<WIDTH>(), m_tile, column);
+      if constexpr (WHOLE < COLUMNS) body(Known<COLUMNS - WHOLE>(), m_tile, WHOLE);
     }
+  }
+
+  // Where the panel that has a column lies in the first whole tile.
+  template <class Plan>
+  static GK_FN u32 own_panel(int m_tile, int column, const Group& group) {
+    return group.staging + m_tile * (TILE_BYTES / Plan::M_TILES) +
+           column / WIDTH * (TRANSPOSED ? WIDTH : 64) * LINE_BYTES;
+  }
+
+  // Starts to copy a load's elements into the whole tile at `offset`.
+  template <class Load, class Plan>
+  static GK_FN void copy(const Point& tile, const Group& group, u32 offset) {
+    for_each_panel<Plan>([&](auto columns, int m_tile, int column) GK_INLINED {
+      using Shape = Lines<Plan, columns.value>;
+      const u32 row = group.row + 64 * m_tile, buffer = own_panel<Plan>(m_tile, column, group) + offset;
+      const auto move = [&](u32 place, const typename Load::T* from, bool inside)
+                            GK_INLINED { ptx::copy_async<2 * Load::width>(buffer + place, from, inside); };
+      for_each_packet<typename Load::Source, Load::width, typename Shape::Down, typename Shape::Along, Shape::COUNT,
+                      Shape::LENGTH>(tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.thread, move);
+    });
   }
 
   // Where a lane's row of four 8x8 matrices lies. Each eight lanes address one of them.
@@ -160,8 +188,9 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   struct AllRounded : Rounded<Sinks>... {};
 
   template <class Grid, class Plan, int COLUMNS>
-  GK_FN void stage(const Point& tile, u32 row, u32 column, u32 buffer, const Total<typename Plan::T>* totals,
+  GK_FN void stage(const Point& tile, int m_tile, int column, const Total<typename Plan::T>* totals,
                    const Group& group) {
+    const u32 row = group.row + 64 * m_tile;
     Point first = tile;
     if (!(Plan::Rows::place(first, row) & Plan::Columns::place(first, column))) return;
     constexpr int PART = NARROW ? 16 : COLUMNS;
@@ -169,21 +198,20 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
 #pragma unroll
     for (int part = 0; part < COLUMNS; part += PART) {
       Panel<Grid, Plan, LANES, Footprints, PART, true> panel;
-      if constexpr (LOADS) {
+      if constexpr (LOADS)
 #pragma unroll
-        for (int sixteenth = 0; sixteenth < PART / 16; sixteenth++) {
-          Packet<typename Load::T, 8> loaded;
-          ptx::load_matrices<TRANSPOSED>(loaded.words, buffer + matrices(group.thread, part / 16 + sixteenth));
+        for (int first = 0; first < PART; first += 16)
+          read_loads<Plan>(m_tile, column + part + first, group, [&](auto load, const auto& elements) GK_INLINED {
 #pragma unroll
-          for (int i = 0; i < 8; i++)
-            panel.cells[(8 * sixteenth + i) / LANES].cache.template site<Load::site>().values[i % LANES] =
-                loaded.get(i);
-        }
-      }
+            for (int i = 0; i < 8; i++)
+              panel.cells[(first / 2 + i) / LANES].cache.template site<decltype(load)::site>().values[i % LANES] =
+                  elements.get(i);
+          });
       panel.run(tile, row, column + part, group.thread, totals + part / 2);
       (static_cast<Rounded<Sinks>&>(rounded).template take<PART>(panel, part), ...);
     }
-    (drain<Sinks, Plan, COLUMNS>(rounded, tile, row, column, buffer, group), ...);
+    u32 buffer = own_panel<Plan>(m_tile, column, group);
+    ((drain<Sinks, Plan, COLUMNS>(rounded, tile, row, column, buffer, group), buffer += TILE_BYTES), ...);
   }
 
   // Sends one store's results in a panel to memory.

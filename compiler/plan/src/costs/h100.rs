@@ -56,6 +56,7 @@ pub const H100: Costs = Costs {
     computed_element: 0.9,
     computed_work: 0.1,
     epilogue_start: 800.0,
+    late_load: 35.0,
     direct_store: 10.0,
     split_store: 4.5,
     staged_store: 1.2,

@@ -137,6 +137,8 @@ costs! {
     // Epilogues. But for the first, these are for each result of a thread.
     /// For each tile.
     epilogue_start,
+    /// A load of a tensor as large as the output, straight into registers.
+    late_load,
     /// A store from the accumulators.
     direct_store,
     /// A store of a split's total.

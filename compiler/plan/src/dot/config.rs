@@ -60,21 +60,34 @@ impl<'a> Config<'a> {
             tiles.flat_map(move |(rows, columns)| {
                 let plain = Self::plain(sides, rows, columns, warpgroups);
                 let leans = [false, true].into_iter().take(1 + usize::from(plain.needs_l1()));
-                leans.flat_map(move |lean| (0..=2).filter_map(move |waves| Self { lean, ..plain }.split(waves)?.fit()))
+                leans.flat_map(move |lean| {
+                    let plain = Self { lean, ..plain };
+                    let variants = (0..=2).map(move |waves| plain.split(waves)).chain([plain.all_early()]);
+                    variants.filter_map(|config| config?.fit())
+                })
             })
         })
     }
 
     /// With no split, and no shared memory given out yet.
     pub fn plain(sides: &'a Sides<'a>, rows: &'a Side, columns: &'a Side, warpgroups: WarpgroupLayout) -> Self {
-        let epilogue =
-            sides.output.as_ref().map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups));
+        let epilogue = sides
+            .output
+            .as_ref()
+            .map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups, output.plainly_early()));
         let (splits, waves, stages, patches, stays, lean) = (1, 0, 0, 0, None, false);
         Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, lean }
     }
 
     pub fn problem(&self) -> &'a Problem<'a> {
         self.sides.arrangement.problem
+    }
+
+    /// With all the loads early that can be, if those are more.
+    fn all_early(self) -> Option<Self> {
+        let output = self.sides.output.as_ref().filter(|output| output.loads.len() > output.plainly_early())?;
+        let epilogue = output.epilogue([self.rows, self.columns], self.warpgroups, output.loads.len());
+        Self { epilogue, ..self }.split(0)
     }
 
     fn split(mut self, waves: i64) -> Option<Self> {
@@ -311,7 +324,8 @@ impl<'a> Config<'a> {
         let WarpgroupLayout { groups, resident, .. } = self.warpgroups;
         let warpgroups = format!("{groups}{}x{resident}", if self.warpgroups.is_ping_pong() { "p" } else { "c" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
-        let ways = [(self.lean, "lean "), (self.problem().sweep.is_some(), "fold ")];
+        let is_early = self.sides.output.as_ref().is_some_and(|output| self.epilogue.early() > output.plainly_early());
+        let ways = [(self.lean, "lean "), (self.problem().sweep.is_some(), "fold "), (is_early, "early ")];
         let ways: String = ways.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
         let end = format!("{ways}{}{waves}", self.epilogue.name());
         let schedule = self.sides.arrangement.schedule.name();

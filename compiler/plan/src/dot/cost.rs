@@ -213,8 +213,18 @@ fn epilogue(config: &Config<'_>) -> f64 {
     let stores = product.stores.len().max(1) as f64;
     // The fitted numbers already have a little arithmetic in them.
     let arithmetic = costs.result_work * (product.result_work - 4.0).max(0.0) + costs.loop_work * product.loop_work;
-    let each =
-        stores * (own + costs.store_instruction * traffic.instructions + costs.store_line * traffic.lines) + arithmetic;
+    let each = stores * (own + costs.store_instruction * traffic.instructions + costs.store_line * traffic.lines)
+        + costs.late_load * late_loads(config)
+        + arithmetic;
     let groups = (config.warpgroups.rows() / (64 * config.warpgroups.m_tiles)) as f64;
     costs.epilogue_start + (config.warpgroups.m_tiles * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
+}
+
+/// The instructions for each result that load what could have come early. A fold visits each result again.
+fn late_loads(config: &Config<'_>) -> f64 {
+    let (Epilogue::Staged { transposed, early, .. }, Some(output)) = (config.epilogue, &config.sides.output) else {
+        return 0.0;
+    };
+    let visits = if config.problem().sweep.is_some() { 2.0 } else { 1.0 };
+    (output.loads.len() - early) as f64 * visits * if transposed { 1.0 } else { 0.5 }
 }

@@ -51,9 +51,22 @@ impl Config<'_> {
 
     /// As a `gk::Cache`, for a visit that makes no stores and has no use for some loads.
     pub fn loads(&self, unused: &[usize]) -> Code {
+        let (early, stand_ins): (Vec<_>, Vec<_>) = self.early().into_iter().unzip();
         let stores = self.problem().live_sites().filter(|(_, site)| site.is_store).map(|(id, _)| id);
-        let excepted: Vec<_> = stores.chain(unused.iter().copied()).collect();
-        cpp!("Cache"; self.footprints(&excepted).into_iter().flatten().map(|footprint| footprint.code()))
+        let excepted: Vec<_> = stores.chain(unused.iter().copied()).chain(early).collect();
+        cpp!("Cache"; self.footprints(&excepted).into_iter().flatten().map(|footprint| footprint.code()).chain(stand_ins))
+    }
+
+    /// What stands in for the footprint of each load that comes early.
+    fn early(&self) -> Vec<(usize, Code)> {
+        let (Epilogue::Staged { transposed, early, .. }, Some(output)) = (self.epilogue, &self.sides.output) else {
+            return Vec::new();
+        };
+        let along = if transposed { self.rows } else { self.columns }.first_run();
+        let stand_in = |&(site, load): &(usize, &Strided)| {
+            (site, cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()))
+        };
+        output.loads[..early].iter().map(stand_in).collect()
     }
 
     /// The columns that an epilogue which needs no shared memory takes at once.
@@ -88,7 +101,7 @@ impl Config<'_> {
                 let size = self.sides.arrangement.product.total_size();
                 cpp!("Partial", Code::size("start of the parts", self.copy_bytes() / size))
             }
-            (Epilogue::Staged { transposed, .. }, Some(output)) => self.staged(output, transposed, maps),
+            (Epilogue::Staged { transposed, .. }, _) => self.staged(transposed, maps),
             (Epilogue::Interleaved(interleaving), Some(output)) => self.interleaved(output, interleaving),
             _ if !self.problem().has_stores() => "NoStores".into(),
             _ if self.problem().live_sites().filter(|(_, site)| site.is_store).count() > 1 => {
@@ -98,7 +111,7 @@ impl Config<'_> {
         }
     }
 
-    fn staged(&self, output: &Output<'_>, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
+    fn staged(&self, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
         let stores = &self.sides.arrangement.product.stores;
         let along = if transposed { self.rows } else { self.columns }.first_run();
         let gate = self.sides.arrangement.product.gate.as_ref().map(|_| Code::from("Probe"));
@@ -117,15 +130,10 @@ impl Config<'_> {
             cpp!("Sink", memory.dtype, *site, writer)
         };
         let sinks = cpp!("List"; stores.iter().enumerate().map(sink));
-        let early = output
-            .early
-            .map(|(site, load)| cpp!("Early", site, self.lane(), load.dtype, load.packet_width(along), load.code()));
-        let mut stand_ins = self.kept();
-        stand_ins.extend(output.early.map(|early| early.0).zip(early.clone()));
-        let (cache, bytes) = (self.cache(stand_ins), self.epilogue.staging_bytes());
+        let (cache, bytes) = (self.cache([self.kept(), self.early()].concat()), self.epilogue.staging_bytes());
         let accesses = self.problem().live_sites().filter(|(_, site)| site.scopes.is_empty()).count();
         let is_narrow = stores.len() > 1 || accesses > WIDE_ACCESSES;
-        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes; early)
+        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes; self.early().into_iter().map(|(_, code)| code))
     }
 
     /// A staged panel's width, and the box that stores one, if the TMA can.

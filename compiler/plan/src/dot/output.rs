@@ -18,12 +18,17 @@ const PANEL_BYTES: i64 = 18 << 10;
 /// The most neighbouring columns that can be interleaved between rows.
 const MOST_PHASES: i64 = 16;
 
+/// The most loads that can come early. Each takes a whole tile of shared memory.
+const MOST_EARLY: usize = 4;
+
 /// The first store of a body, as an arrangement sees it. Any others lie as it does.
 pub struct Output<'p> {
     pub site: usize,
     pub memory: &'p Strided,
-    /// The site and memory of a load as large as the output, which can come through a staged tile's panels.
-    pub early: Option<(usize, &'p Strided)>,
+    /// The site and memory of each load as large as the output, which can come early through a staged tile's panels.
+    pub loads: Vec<(usize, &'p Strided)>,
+    /// How many stores the body has.
+    stores: usize,
     /// If it can be staged, whether along the rows, and the traffic of that.
     staged: Option<(bool, Traffic)>,
     /// If it is best interleaved, the columns that lie between one row and the next.
@@ -43,6 +48,8 @@ pub enum Epilogue {
         transposed: bool,
         traffic: Traffic,
         bytes: i64,
+        /// How many of the output's loads come early.
+        early: usize,
     },
     Interleaved(Interleaving),
 }
@@ -84,21 +91,24 @@ impl<'p> Output<'p> {
             load.dtype.is_float() && load.element_bytes() == 2 && is_large && load.packet_width(along.first_run()) > 1
         };
         let loads = problem.live_sites().filter(|(_, site)| !site.is_store && site.scopes.is_empty());
-        let mut loads = loads.filter_map(|(id, site)| Some((id, site.strided.as_ref().filter(lies_alike)?)));
+        let loads = loads.filter_map(|(id, site)| Some((id, site.strided.as_ref().filter(lies_alike)?)));
         // The other schedules have no memory for panels until the sum is done.
-        let early = loads.next().filter(|_| is_alone && staged.is_some() && schedule == Schedule::Wgmma);
-        let phases = phases.filter(|_| early.is_none());
-        Some(Self { site: *site, memory, early, staged, phases, direct, finished })
+        let loads: Vec<_> =
+            loads.filter(|_| staged.is_some() && schedule == Schedule::Wgmma).take(MOST_EARLY).collect();
+        let phases = phases.filter(|_| loads.is_empty());
+        Some(Self { site: *site, memory, loads, stores: product.stores.len(), staged, phases, direct, finished })
     }
 
-    pub fn epilogue(&self, sides: [&Side; 2], warpgroups: WarpgroupLayout) -> Epilogue {
+    /// How many loads come early in a plain plan: one, if the one store can then take its place.
+    pub fn plainly_early(&self) -> usize {
+        self.loads.len().min(usize::from(self.stores == 1))
+    }
+
+    pub fn epilogue(&self, sides: [&Side; 2], warpgroups: WarpgroupLayout, early: usize) -> Epilogue {
         let staged = self.staged.map_or(Epilogue::Direct, |(transposed, traffic)| {
-            let all = warpgroups.m_tiles * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
-            Epilogue::Staged {
-                transposed,
-                traffic,
-                bytes: LINE_BYTES * if self.early.is_some() { all } else { 2 * 64 },
-            }
+            let tile = warpgroups.m_tiles * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
+            let lines = if early > 0 { early.max(self.stores) as i64 * tile } else { 2 * 64 };
+            Epilogue::Staged { transposed, traffic, bytes: LINE_BYTES * lines, early }
         });
         self.interleaving(sides, warpgroups).map_or(staged, Epilogue::Interleaved)
     }
@@ -161,6 +171,10 @@ impl Epilogue {
             Self::Staged { bytes, .. } => *bytes,
             Self::Interleaved(interleaving) => interleaving.panel_bytes(),
         }
+    }
+
+    pub fn early(&self) -> usize {
+        if let Self::Staged { early, .. } = self { *early } else { 0 }
     }
 
     pub fn name(&self) -> &'static str {
