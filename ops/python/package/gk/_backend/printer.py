@@ -1,6 +1,7 @@
 """Writes a group as a spec. Sizes stay out of its text, so that layers and calls of other sizes can share it."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torch.fx import Node
 
 from .._fake import dimension_order
 from .groups import Group, Statistic, prologue, recomputed
-from .indices import Digit, Index, Size, broadcast, index_of, out_of_view, shape_of
+from .indices import Digit, Index, Size, broadcast, index_of, out_of_view, shape_of, volume
 from .operators import COPIES, TYPES, aten, computed_in, formula, is_view, keeps_strides, operator_of, value_of
 from .products import Operand, ranges
 
@@ -29,6 +30,14 @@ class Output(NamedTuple):
     coordinates: tuple[str, ...]
 
 
+class Affine(NamedTuple):
+    """`base * scale + shift`, where many points share the scale and the shift."""
+
+    base: str
+    scale: str = ""
+    shift: str = ""
+
+
 @dataclass
 class Block:
     """Statements, and the values that they name."""
@@ -37,6 +46,8 @@ class Block:
     values: dict[tuple[Node, Index], str] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     """By expression."""
+    affine: dict[str, Affine] = field(default_factory=dict)
+    """By name."""
     lines: list[str] = field(default_factory=list)
 
 
@@ -49,6 +60,15 @@ def literal(value: float, type: str) -> str:
 
 def braced(head: str, lines: Sequence[str], tail: str = "") -> list[str]:
     return [f"{head} {{", *(f"    {line}" for line in lines), f"}}{tail}"]
+
+
+def without_unused(lines: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    for line in reversed(lines):
+        declared = re.match(r"let (v\d+) ", line)
+        if not declared or any(re.search(rf"\b{declared[1]}\b", later) for later in kept):
+            kept.insert(0, line)
+    return kept
 
 
 class Printed:
@@ -105,7 +125,7 @@ class Printed:
         if product.bias:
             block.recomputed |= recomputed(product.bias, self.group)
             place = index[1:2] if product.is_convolution else broadcast(index, product.bias)
-            total = self.let(block, f"total + {self.value(block, product.bias, place)}")
+            total = self.folded(block, aten.add, total, self.value(block, product.bias, place))
         block.values[product.node, index] = total
 
         stores: dict[Any, int] = {}
@@ -121,7 +141,7 @@ class Printed:
             node = self.group.reduced()
             self.host.append(f"scratch terms: {TYPES[value_of(node).dtype]}[{self.extents(self.order)}];")
             block.lines.append(f"terms[{', '.join(self.order)}] = {self.value(block, node, members[node])};")
-        return braced(f"grid {product.grid}", block.lines)
+        return braced(f"grid {product.grid}", without_unused(block.lines))
 
     def stored_order(self, node: Node) -> tuple[str, ...]:
         if not keeps_strides(node) and self.product.name != "weight_gradient":
@@ -220,7 +240,25 @@ class Printed:
                 block.recomputed |= recomputed(operand, self.group)
             text, own = self.value(block, operand, broadcast(index, operand)), computed_in(value_of(operand).dtype)
             texts.append(text if own == type else f"({text} != 0)" if type == "bool" else f"({text} as {type})")
+        if is_member and operator_of(node) in (aten.add, aten.sub, aten.mul) and self.is_shared(operands[1][0]):
+            return self.folded(block, operator_of(node), *texts)
         return template.format(*texts)
+
+    def is_shared(self, operand: Any) -> bool:
+        return isinstance(operand, Node) and volume(shape_of(operand)) != volume(shape_of(self.product.node))
+
+    def folded(self, block: Block, operator: Any, value: str, shared: str) -> str:
+        """Names the result of one more step in a run of such steps, as in a norm, which together take one FMA."""
+        base, scale, shift = block.affine.get(value, Affine(value))
+        if operator is aten.mul:
+            scale = self.let(block, f"{scale} * {shared}") if scale else shared
+            shift = shift and self.let(block, f"{shift} * {shared}")
+        else:
+            sign = "+" if operator is aten.add else "-"
+            shift = self.let(block, f"{shift} {sign} {shared}" if shift else sign.strip("+") + shared)
+        name = self.let(block, base + f" * {scale}" * bool(scale) + f" + {shift}" * bool(shift))
+        block.affine[name] = Affine(base, scale, shift)
+        return name
 
     def load(self, node: Node, index: Index) -> str:
         input = next((x for x in self.inputs if x.node is node and x.name.startswith("in")), None)

@@ -45,6 +45,11 @@ SIZE_OPERATORS = {
 READ_STRIDES = (aten.as_strided, aten.as_strided_scatter, aten.resize, aten.resize_as, aten.view_as_complex)
 
 
+def steps_of(tensor: Tensor) -> list[Size]:
+    """The strides that matter."""
+    return [size_of(stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size_of(size) != 1]
+
+
 class Rewriter:
     """Changes one graph."""
 
@@ -105,6 +110,15 @@ class Rewriter:
         copy = self.call(aten.clone.default, permuted, memory_format=torch.contiguous_format)
         return self.call(aten.permute.default, copy, [order.index(dim) for dim in range(len(order))])
 
+    def reorder(self, node: Node, order: Sequence[int]) -> Node:
+        """Gives all of a node's users such a copy, so that nothing else is stored."""
+        users = list(node.users)
+        with self.graph.inserting_before(node.next):
+            ordered = self.in_order(node, order)
+        for user in users:
+            user.replace_input_with(node, ordered)
+        return ordered
+
     def as_traced(self, node: Node) -> Node:
         """A node with the memory that it has in eager mode. Inductor keeps the layout of what `as_strided` reads."""
         value = value_of(node)
@@ -131,15 +145,14 @@ class Rewriter:
             return node, fixed
         if input.order is None or keeps_strides(node):
             return node, traced
+        with V.fake_mode:
+            wanted = torch.empty_permuted(traced.shape, [*input.order], dtype=traced.dtype, device=traced.device)
         if not any(user.op == "output" for user in node.users):
-            with V.fake_mode:
-                return node, torch.empty_permuted(
-                    traced.shape, [*input.order], dtype=traced.dtype, device=traced.device
-                )
-        # Inductor would save it for the backward pass as it was traced, and give the spec a copy.
-        ordered = self.in_order(node, input.order)
-        for output in [user for user in node.users if user.op == "output"]:
-            output.replace_input_with(node, ordered)
+            return node, wanted
+        # Inductor saves it for the backward pass as it was traced, and would give the spec a copy if that differs.
+        if steps_of(wanted) == steps_of(traced):
+            return node, traced
+        ordered = self.reorder(node, input.order)
         return ordered, value_of(ordered)
 
     def replace(self, printed: Printed) -> None:
@@ -222,10 +235,6 @@ class Rewriter:
         for node in list(self.graph.nodes):
             is_own = is_tensor(node) and is_generated(node) and not (is_view(node) or node.is_impure())
             if is_own and is_symbolic(node) and keeps_strides(node):
-                users = list(node.users)
-                with self.graph.inserting_before(node.next):
-                    ordered = self.in_order(node, dimension_order(value_of(node)))
-                for user in users:
-                    user.replace_input_with(node, ordered)
+                self.reorder(node, dimension_order(value_of(node)))
         self.graph.eliminate_dead_code()
         self.graph.lint()
