@@ -3,11 +3,13 @@
     python end_to_end.py [REGEX] [--json FILE] [--ways WAY...]
 
 Each model is prepared in a process of its own, side by side. They are then timed one at a time: as they are called
-(`wall_ms`), and as CUDA graphs (`ms`). It needs torchvision and, for HiFi-GAN, transformers.
+(`wall_ms`), and as CUDA graphs (`ms`). The error is that of the output, or of the gradients, against a run in f32. REGEX
+picks from `networks.py`, whose models need torchvision, timm or transformers.
 """
 
 import argparse
 import contextlib
+import copy
 import json
 import multiprocessing
 import re
@@ -15,68 +17,23 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-import torchvision  # type: ignore[import-untyped]
+from networks import MODELS
 from torch import Tensor, nn
 
 import gk
 
-Step = Callable[[], Tensor]
+Step = Callable[[], Sequence[Tensor]]
 Row = dict[str, Any]
 
 ROUNDS, STEPS = 7, 5
-
-
-class Residual(nn.Module):
-    def __init__(self, c: int, k: int) -> None:
-        super().__init__()
-        self.body = nn.Sequential(
-            *(m for a in (c, k) for m in (nn.GroupNorm(32, a), nn.SiLU(), nn.Conv2d(a, k, 3, padding=1)))
-        )
-        self.skip = nn.Identity() if c == k else nn.Conv2d(c, k, 1)
-
-    def forward(self, x: Tensor) -> Any:
-        return self.skip(x) + self.body(x)
-
-
-def vae_decoder() -> nn.Module:
-    """Stable Diffusion's decoder, less its one attention block."""
-    layers, c = [nn.Conv2d(4, 512, 3, padding=1), Residual(512, 512), Residual(512, 512)], 512
-    for k in (512, 512, 256, 128):
-        layers += [Residual(c, k), Residual(k, k), Residual(k, k)]
-        layers += [nn.Upsample(scale_factor=2), nn.Conv2d(k, k, 3, padding=1)] if k > 128 else []
-        c = k
-    return nn.Sequential(*layers, nn.GroupNorm(32, c), nn.SiLU(), nn.Conv2d(c, 3, 3, padding=1))
-
-
-def hifigan() -> Any:
-    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig  # type: ignore[import-not-found]
-
-    sizes = {"upsample_rates": [8, 8, 2, 2], "upsample_kernel_sizes": [16, 16, 4, 4], "initializer_range": 0.03}
-    return SpeechT5HifiGan(SpeechT5HifiGanConfig(**sizes))
-
-
-class Model(NamedTuple):
-    build: Callable[[], Any]
-    shape: tuple[int, ...] = (64, 3, 224, 224)
-    training: bool = False
-
-
-MODELS = {
-    "resnet50": Model(torchvision.models.resnet50),
-    "resnet50-training": Model(torchvision.models.resnet50, training=True),
-    "convnext-t": Model(torchvision.models.convnext_tiny),
-    "mobilenet-v2": Model(torchvision.models.mobilenet_v2),
-    "vae-decoder": Model(vae_decoder, (1, 4, 64, 64)),
-    "hifigan": Model(hifigan, (8, 800, 80)),
-}
 WAYS = ["eager", "inductor", "gk_enable", "gk_enable_inductor", "gk_backend"]
 BACKENDS = {"inductor": "inductor", "gk_enable_inductor": "inductor", "gk_backend": "gk"}
 
@@ -94,15 +51,24 @@ def prepared(name: str) -> tuple[nn.Module, Tensor]:
     return model.train(training), x
 
 
-def step(model: Any, x: Tensor, routed: bool) -> Any:
+def step(model: Any, x: Tensor, routed: bool = False, autocast: bool = True) -> Sequence[Tensor]:
+    """The model's output, or in training its gradients."""
     with gk.enable() if routed else contextlib.nullcontext():
         if not model.training:
             with torch.no_grad():
-                return model(x)
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
-            y = model(x)
-        torch.autograd.grad(F.mse_loss(y.float(), torch.zeros_like(y).float()), list(model.parameters()))
-        return y.detach()
+                return [model(x)]
+        with torch.autocast("cuda", torch.bfloat16, autocast, cache_enabled=False):
+            y = model(x).float()
+        return torch.autograd.grad(F.mse_loss(y, torch.zeros_like(y)), list(model.parameters()))
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten().float() for tensor in tensors])
+
+
+def in_f32(model: nn.Module, x: Tensor) -> Tensor:
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return joined(step(copy.deepcopy(model).float(), x.float(), autocast=False))
 
 
 def milliseconds(work: Callable[[], Any]) -> float:
@@ -128,12 +94,12 @@ def measure(name: str, ways: list[str], ready: Any, turn: Any) -> Row:
     steps: dict[str, Step] = {}
     try:
         model, x = prepared(name)
-        expected = step(model, x, routed=False).float()
+        expected = in_f32(model, x)
         for way in ways:
             runnable = torch.compile(model, backend=BACKENDS[way]) if way in BACKENDS else model
             work, start = partial(step, runnable, x, way.startswith("gk_enable")), time.perf_counter()
             try:
-                error = float((work().float() - expected).norm() / expected.norm())
+                error = float((joined(work()) - expected).norm() / expected.norm())
                 row[way], steps[way] = {"first_s": time.perf_counter() - start, "error": error}, work
             except Exception:
                 row[way] = {"failure": traceback.format_exc()}
@@ -153,7 +119,7 @@ def measure(name: str, ways: list[str], ready: Any, turn: Any) -> Row:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pattern", nargs="?", default="", help="which models")
+    parser.add_argument("pattern", nargs="?", default="^main/", help="which models")
     parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
@@ -164,12 +130,12 @@ def main() -> bool:
     with spawn.Manager() as manager, ProcessPoolExecutor(len(names), spawn) as pool:
         work = partial(measure, ways=options.ways, ready=manager.Barrier(len(names)), turn=manager.Lock())
         rows = list(pool.map(work, names))
-    print(f"{rows[0]['device']}\n{'model':18} {'way':18} {'wall_ms':>8} {'ms':>8} {'first_s':>8} {'error':>8}")
+    print(f"{rows[0]['device']}\n{'model':24} {'way':18} {'wall_ms':>8} {'ms':>8} {'first_s':>8} {'error':>8}")
     for row in rows:
         for way in options.ways:
             found = row[way]
             figures = found.get("failure") or "{wall_ms:8.2f} {ms:8.2f} {first_s:8.1f} {error:8.1e}".format(**found)
-            print(f"{row['name']:18} {way:18} {figures}")
+            print(f"{row['name']:24} {way:18} {figures}")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
     return any("failure" in row[way] for row in rows for way in options.ways)
