@@ -118,7 +118,11 @@ impl Layout {
     /// The layout that merges the parts of a split reduction, and runs the rest of the body: a team for each point.
     pub fn finishing(problem: &Problem<'_>, shape: &Shape, splits: i64, repacked: bool) -> Self {
         let points = Tiling::untiled(shape.order.iter().map(|&slot| problem.axis(slot)));
-        let (team, across) = (power_of_two(splits / 4).min(32), power_of_two(points.count()).min(8));
+        // Many small parts are a matter of latency, so a large team reads them, a sector of each at a time.
+        let size = problem.totals_size().1.max(4);
+        let is_long = splits > 256 && size <= 16;
+        let across = power_of_two(points.count()).min(if is_long { 32 / power_of_two(size) } else { 8 });
+        let team = if is_long { power_of_two(splits / 8).min(512 / across) } else { power_of_two(splits / 4).min(32) };
         let stage = Phase { steps: Tiling::default(), count: 1, accesses: Vec::new() };
         let phases = vec![stage, Phase::new(problem, shape, repacked, &points, Tiling::default(), None, &[])];
         let (threads, value_bytes) = ((team * across).max(128), problem.totals_size().1.max(8));
