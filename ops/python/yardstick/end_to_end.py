@@ -3,8 +3,8 @@
     python end_to_end.py [REGEX] [--json FILE] [--ways WAY...]
 
 Each model is prepared in a process of its own, side by side. They are then timed one at a time: as they are called
-(`wall_ms`), and as CUDA graphs (`ms`). The error is that of the output, or of the gradients, against a run in f32. REGEX
-picks from `networks.py`, whose models need torchvision, timm or transformers.
+(`wall_ms`), and as CUDA graphs (`ms`). The error is that of the output, or of the gradients, against a run in f32.
+REGEX picks from `networks.py`, whose models need torchvision, timm or transformers.
 """
 
 import argparse

@@ -58,7 +58,7 @@ def unet() -> nn.Module:
 
 def generator() -> nn.Module:
     """DCGAN's, for images of 64 x 64."""
-    layers: list[nn.Module] = [nn.ConvTranspose2d(128, 1024, 4, bias=False)]
+    layers: list[nn.Module] = [nn.Linear(128, 1024 * 4 * 4, bias=False), nn.Unflatten(1, (1024, 4, 4))]
     for c, k in ((1024, 512), (512, 256), (256, 128), (128, 3)):
         layers += [nn.BatchNorm2d(c), nn.ReLU(), nn.ConvTranspose2d(c, k, 4, 2, 1, bias=False)]
     return nn.Sequential(*layers, nn.Tanh())
@@ -85,7 +85,8 @@ def torchvision(name: str) -> Any:
 
 
 def timm(name: str) -> Any:
-    return library("timm").create_model(name)
+    """Without its classifier, whose first weights can be zeros."""
+    return library("timm").create_model(name, num_classes=0)
 
 
 def transformers(name: str, **sizes: Any) -> Any:
@@ -118,7 +119,7 @@ MODELS = {
     "more/mlp-mixer-b": Model(partial(timm, "mixer_b16_224")),
     "more/resnext26": Model(partial(timm, "resnext26ts"), (64, 3, 256, 256)),
     "more/unet": Model(unet, (8, 3, 256, 256)),
-    "more/dcgan-training": Model(generator, (128, 128, 1, 1), training=True),
+    "more/dcgan-training": Model(generator, (128, 128), training=True),
     "more/wav2vec2": Model(lambda: Encoder(transformers("Wav2Vec2Model")), (8, 160_000)),
     "more/whisper-encoder": Model(lambda: Encoder(transformers("WhisperModel").encoder), (16, 80, 3000)),
 }

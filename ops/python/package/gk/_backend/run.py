@@ -43,5 +43,5 @@ RUN = torch.ops.gk.run.default
 for key in ("CPU", "CUDA"):
     REGISTRY.impl("run", run, key)
 torch.library.register_fake(RUN, fake, lib=REGISTRY)
-RUN.directly = run
+RUN.directly = run  # type: ignore[attr-defined]
 CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{RUN}"] = CustomCodegen(python=write_call)
