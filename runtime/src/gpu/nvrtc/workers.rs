@@ -16,6 +16,8 @@ use crate::fork::PerProcess;
 use crate::gpu::log::report;
 use crate::gpu::{cores, lock};
 
+/// Each holds about 100 MB, and a large machine often runs one process for each of its cards.
+const MOST_WORKERS: usize = 16;
 /// A worker that has had no job for this long is ended.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A worker's first line. The package may have been upgraded since this process loaded it.
@@ -64,7 +66,7 @@ struct Pool {
 /// Has a worker compile, once a core is free. `None` if there are no workers.
 pub(super) fn compile(request: &Request) -> Option<Compiled> {
     let ((program, arguments), (pool, freed)) = (COMMAND.get()?, POOL.get());
-    let waiting = freed.wait_while(lock(pool), |pool| pool.busy >= cores() && !pool.is_broken);
+    let waiting = freed.wait_while(lock(pool), |pool| pool.busy >= cores().min(MOST_WORKERS) && !pool.is_broken);
     let mut state = Some(waiting.unwrap_or_else(PoisonError::into_inner)).filter(|pool| !pool.is_broken)?;
     state.busy += 1;
     state.idle.retain_mut(|(worker, _)| matches!(worker.process.try_wait(), Ok(None)));
