@@ -188,7 +188,9 @@ impl<'a> Config<'a> {
         let registers = self.shared_registers().map_or(self.even_registers(), |(_, group)| group);
         // A fold keeps the terms of one row beside the tile's totals.
         let folding = if self.problem().sweep.is_some() { self.columns.extent / 4 } else { 0 };
-        self.total_registers() + folding + SPARE_REGISTERS + 8 > registers
+        // Many accesses run on part of a panel at a time, but the assembler starts early on the next part's loads.
+        let loading = self.excess_accesses() * self.columns.extent.min(64) / 8;
+        self.total_registers() + folding + loading + SPARE_REGISTERS + 8 > registers
     }
 
     fn total_registers(&self) -> i64 {

@@ -111,6 +111,12 @@ impl Config<'_> {
         }
     }
 
+    /// How many more loads and stores the epilogue has than a thread can hold for a whole panel.
+    pub fn excess_accesses(&self) -> i64 {
+        let accesses = self.problem().live_sites().filter(|(_, site)| site.scopes.is_empty()).count();
+        accesses.saturating_sub(WIDE_ACCESSES) as i64
+    }
+
     fn staged(&self, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
         let stores = &self.sides.arrangement.product.stores;
         let along = if transposed { self.rows } else { self.columns }.first_run();
@@ -131,8 +137,7 @@ impl Config<'_> {
         };
         let sinks = cpp!("List"; stores.iter().enumerate().map(sink));
         let (cache, bytes) = (self.cache([self.kept(), self.early()].concat()), self.epilogue.staging_bytes());
-        let accesses = self.problem().live_sites().filter(|(_, site)| site.scopes.is_empty()).count();
-        let is_narrow = stores.len() > 1 || accesses > WIDE_ACCESSES;
+        let is_narrow = stores.len() > 1 || self.excess_accesses() > 0;
         cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes; self.early().into_iter().map(|(_, code)| code))
     }
 
