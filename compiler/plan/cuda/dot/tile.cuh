@@ -8,6 +8,7 @@
 //   SLICES              how many 32-byte slices of a step can be other than zero
 //   Left, Right         the loaders of the row and the column operand
 //   Bundle              how small products share a tile
+//   REPAIRS             whether an operand has zeros where the spec has no terms
 //   Epilogue            what becomes of the totals
 //   UNMASKED            whether masks can be ignored there, since the epilogue drops what they would
 //   GROUPS, M_TILES       the warpgroups that multiply, and the m-tiles of 64 rows that each holds

@@ -13,6 +13,7 @@
 #include "gk/dot/fold.cuh"
 #include "gk/dot/gate.cuh"
 #include "gk/dot/patch.cuh"
+#include "gk/dot/repair.cuh"
 #include "gk/dot/ring.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
@@ -249,7 +250,7 @@ class WgmmaSchedule {
       }
       multiply(tile, totals, group);
       if (!tile.is_wanted) continue;
-      Plan::Bundle::repair(tile, totals, group);
+      if constexpr (Plan::REPAIRS) repair(tile, totals, group);
       epilogue.run(tile, totals, group);
     }
     epilogue.finish(group);

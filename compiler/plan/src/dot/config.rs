@@ -1,7 +1,6 @@
 //! An arrangement with a shape of tile, and all that follows from the two.
 
 use super::arrangement::{Arranged, Arrangement};
-use super::bundle::Bundle;
 use super::loader::Loader;
 use super::output::Epilogue;
 use super::patch::TransposeWork;
@@ -96,10 +95,8 @@ impl<'a> Config<'a> {
             let (places, steps) = (self.places(), self.sides.steps.1);
             let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
             (self.splits, self.waves, self.epilogue) = (cdiv(steps, cdiv(steps, splits)), waves, Epilogue::Split);
-            let is_whole = self.patch_bytes() > 0
-                || product.scopes.len() > 1
-                || problem.sweep.is_some()
-                || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
+            let is_whole =
+                self.patch_bytes() > 0 || product.scopes.len() > 1 || problem.sweep.is_some() || product.has_zeros;
             if self.splits == 1 || is_whole || self.warpgroups.is_ping_pong() && waves == 1 {
                 return None;
             }
@@ -317,8 +314,9 @@ impl<'a> Config<'a> {
         let [rows, columns] = &arrangement.operands;
         let swapped = if rows.first { "" } else { " swapped" };
         let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
+        let band = if arrangement.product.has_zeros { " band" } else { "" };
         let bundle =
-            arrangement.product.bundle.as_ref().map_or(String::new(), |bundle| format!(" bundle{}", bundle.size));
+            arrangement.product.bundle.as_ref().map_or(band.into(), |bundle| format!(" bundle{}", bundle.size));
         format!("{},{}{swapped}{bundle} sum{run}", self.rows.name(rows), self.columns.name(columns))
     }
 

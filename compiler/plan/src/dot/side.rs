@@ -53,7 +53,8 @@ impl Side {
                     (side == 0 || size == extent && [8, size].contains(&patch.width), Traffic::default())
                 }
                 Loader::Computed => {
-                    (!operand.transposed && product.bundle.is_none() && operand.transform.is_none(), Traffic::default())
+                    let is_as_written = product.bundle.is_none() && !product.has_zeros && operand.transform.is_none();
+                    (!operand.transposed && is_as_written, Traffic::default())
                 }
                 Loader::Converted(_) => {
                     let work = (extent * product.depth() / 128) as f64 * product.term_work;

@@ -78,6 +78,7 @@ impl Config<'_> {
                 cpp!("Folded", self.lanes(), self.loads(&[]), self.panel_width(), parts.clone(), column, epilogue);
         }
         plan.using("Epilogue", epilogue)
+            .constant("REPAIRS", arrangement.product.has_zeros)
             .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.warpgroups.groups)
             .constant("M_TILES", self.warpgroups.m_tiles)
