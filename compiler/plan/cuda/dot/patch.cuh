@@ -138,12 +138,23 @@ struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
     for (u32 first = thread - (128 - THREADS); first < BLOCKS; first += THREADS * BATCH) {
       Packet<Bits, WIDTH> blocks[BATCH][UNIT];
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(first + THREADS * i), tile, step);
+      for (int i = 0; i < BATCH; i++)
+        for_each_packet(Place(first + THREADS * i), tile, step, [&](int j, const Point& p, bool real) GK_INLINED {
+          blocks[i][j] = Source::template load<Bits, WIDTH>(p, real);
+        });
 #pragma unroll
       for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + THREADS * i), to);
     }
     ptx::fence_async();
     ptx::barrier_arrive(barrier);
+  }
+
+  // The L1 cache limits how many loads can wait at once, so they should not have to wait for memory.
+  GK_FN void prefetch_patch(const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+#pragma unroll 1
+    for (u32 block = thread - (128 - THREADS); block < BLOCKS; block += THREADS)
+      for_each_packet(Place(block), tile, step,
+                      [](int, const Point& p, bool real) GK_INLINED { Source::prefetch(p, real); });
   }
 
  private:
@@ -163,15 +174,16 @@ struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
           real(block < BLOCKS) {}
   };
 
-  static GK_FN void fetch(Packet<Bits, WIDTH> (&block)[UNIT], const Place& place, Point p,
-                          const typename Steps::Cursor& step) {
+  // Gives `body` each packet of a block, its first point, and whether the product has that.
+  template <class Body>
+  static GK_FN void for_each_packet(const Place& place, Point p, const typename Steps::Cursor& step, const Body& body) {
     Outer::place(p, place.chunk * Outer::CHUNK);
     p.at[X] = place.line % P::across;
     p.at[Y] = place.line / P::across;
 #pragma unroll
     for (int i = 0; i < UNIT; i++) {
       const bool real = Steps::place(p, step, place.unit * UNIT + i) & place.real;
-      block[i] = Source::template load<Bits, WIDTH>(p, real);
+      body(i, p, real);
     }
   }
 

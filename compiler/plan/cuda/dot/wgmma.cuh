@@ -6,6 +6,7 @@
 //   PATCHES       the patches that shared memory holds
 //   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
+//   LEFT_AHEAD, RIGHT_AHEAD   the steps of an operand to bring to the L2 cache while the kernel before still runs
 //   PROMOTES      each step is summed apart and then added to the totals, since the tensor cores truncate their sums
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
@@ -98,6 +99,7 @@ class WgmmaSchedule {
           if (Windowed::Shape::starts(tile.step)) {
             const u32 patch = patches.buffer(), barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
+              if constexpr (TRANSPOSING_THREADS > 0) prefetch_next_patch(windowed(left, right), tile, thread);
               // The patch's place may not come free before those steps are multiplied.
               if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();
@@ -142,6 +144,28 @@ class WgmmaSchedule {
     if constexpr (COPIES) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
+    }
+  }
+
+  GK_FN void prefetch_next_patch(const Windowed& loader, Work tile, u32 thread) const {
+    tile.step.digits[Plan::Steps::RUNS - 1]++;
+    if (!Plan::Steps::contains(tile.point, tile.step)) {
+      if (tile.index + ptx::blocks() >= Work::count(args)) return;
+      tile = Work(args, tile.index + ptx::blocks());
+    }
+    if (tile.steps > 0) loader.prefetch_patch(tile.point, tile.step, thread);
+  }
+
+  // The L2 cache is coherent, so this is safe even if the kernel before is still storing to that memory.
+  template <class From, int STEPS>
+  GK_FN void prefetch_first_steps() const {
+    if constexpr (STEPS > 0 && !Plan::Probe::LOADS) {
+      Work tile(args, ptx::block());
+      From loader;
+      loader.start(tile.point, 0);
+#pragma unroll 1
+      for (Index step = 0; step < min(tile.steps, Index(STEPS)); step++, tile.advance())
+        loader.prefetch(tile.point, tile.step);
     }
   }
 
@@ -284,6 +308,10 @@ class WgmmaSchedule {
       Epilogue::prepare(args);
     }
     ptx::sync_block();
+    if (ptx::uniform(ptx::thread() / 32) == 4 * GROUPS && ptx::elect()) {
+      prefetch_first_steps<Left, Plan::LEFT_AHEAD>();
+      prefetch_first_steps<Right, Plan::RIGHT_AHEAD>();
+    }
     ptx::follow_previous_kernel();
     if (group == GROUPS) {
       if constexpr (Plan::GROUP_REGISTERS > 0) ptx::shrink_registers<Plan::LOADER_REGISTERS>();

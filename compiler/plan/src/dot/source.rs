@@ -6,13 +6,14 @@ use super::arrangement::{Arranged, Arrangement};
 use super::config::Config;
 use super::loader::Loader;
 use super::side::Side;
+use super::tma::Copy;
 use crate::code::{Code, cpp};
 use crate::linear::Slot;
 use crate::point::Finish;
 use crate::repack::Repack;
 use crate::source::Draft;
 use crate::tiling::{Run, count_of};
-use crate::{Kernel, Plan, Schedule, TensorMap, power_of_two};
+use crate::{Buffer, Kernel, Plan, Schedule, TensorMap, power_of_two};
 
 /// The spare slots that number a tile.
 pub const ROW: usize = 3;
@@ -107,6 +108,8 @@ impl Config<'_> {
                 .constant("DRAINS", self.drains())
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
+                .constant("LEFT_AHEAD", self.steps_ahead(self.rows))
+                .constant("RIGHT_AHEAD", self.steps_ahead(self.columns))
                 .constant("PING_PONG", self.warpgroups.is_ping_pong())
                 .constant("PROMOTES", self.promotes())
                 .constant("LOADER_REGISTERS", loader)
@@ -116,6 +119,21 @@ impl Config<'_> {
             draft.blocks = self.lasting_blocks();
         }
         problem.kernel(Draft { plan, ..draft })
+    }
+
+    /// The steps of a side's operand to prefetch before the previous kernel has ended. Only the op's inputs have any,
+    /// since that kernel is likely to be writing the rest.
+    fn steps_ahead(&self, side: &Side) -> i64 {
+        let bound = self.problem().bound;
+        let is_input = |copy: &Copy| match copy.map.buffer {
+            Buffer::View(view) => bound.op.inputs().any(|input| input == bound.grid.views[view.0].tensor),
+            Buffer::Scratch => false,
+        };
+        match &side.loader {
+            Loader::Box(copy) | Loader::Window(copy) if is_input(copy) => 2,
+            Loader::Halo(_, copy) | Loader::Transformed(_, copy, _) if is_input(copy) => 1,
+            _ => 0,
+        }
     }
 
     fn finish_kernel(&self) -> Kernel {

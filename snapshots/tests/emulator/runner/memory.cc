@@ -56,6 +56,10 @@ void expect_fenced(u32 address, const char* what) {
 
 void expect_global(const void* address, u64 bytes) {
   expect_previous_kernel_done();
+  expect_allocated(address, bytes);
+}
+
+void expect_allocated(const void* address, u64 bytes) {
   if (void* bad = __asan_region_is_poisoned(const_cast<void*>(address), bytes)) {
     __asan_describe_address(bad);
     fail("%llu bytes of global memory are outside their tensor", bytes);

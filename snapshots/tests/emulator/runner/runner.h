@@ -87,6 +87,7 @@ void reset_memory();
 char* shared_at(u32 address, u32 bytes, u32 alignment);
 // The TMA and wgmma see an ordinary access to shared memory only after a fence.
 void expect_fenced(u32 address, const char* what);
+void expect_allocated(const void* address, u64 bytes);
 u64 copies_started();
 void finish_copies(u64 count);
 // Where the 128-byte swizzle puts a byte of shared memory.
