@@ -101,10 +101,10 @@ struct Operand {
   static constexpr int TMA_BYTES = 0;
   static constexpr bool COPIES = false, WRITES = false, MULTICAST = false;
 
-  // For a loader of patches: their size, how many threads fill them unless the TMA does, and whether threads then
-  // change them in place.
+  // For a loader of patches: their size, how many threads fill them unless the TMA does, whether threads then
+  // change them in place, and whether it asks for the next one to be brought to the L2 cache.
   static constexpr int PATCH_BYTES = 0, TRANSPOSING_THREADS = 0;
-  static constexpr bool CHANGES_PATCHES = false;
+  static constexpr bool CHANGES_PATCHES = false, PREFETCHES = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));

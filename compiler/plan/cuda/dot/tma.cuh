@@ -12,7 +12,7 @@ struct Box {
   static GK_FN const TensorMap* map(const A& args) {
     return &args.maps[MAP];
   }
-  template <ptx::Into TO = ptx::Into::BLOCK>
+  template <ptx::Into TO>
   static GK_FN void load(u32 to, u32 barrier, const Point& p) {
     ptx::load_box<TO>(to, map(*p.args), barrier, {int(Corner::get(p))...});
   }

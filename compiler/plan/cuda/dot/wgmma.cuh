@@ -101,7 +101,7 @@ class WgmmaSchedule {
           if (Windowed::Shape::starts(tile.step)) {
             const u32 patch = patches.buffer(), barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
-              if constexpr (TRANSPOSING_THREADS > 0) prefetch_next_patch(windowed(left, right), tile, thread);
+              if constexpr (Windowed::PREFETCHES) prefetch_next_patch(windowed(left, right), tile, thread);
               // The patch's place may not come free before those steps are multiplied.
               if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();

@@ -99,7 +99,7 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             // A patch that is transposed passes through the same memory again.
             let again = |side: &Side| match &side.loader {
                 Loader::TmaTransposed(patch, transpose) => {
-                    costs.patch_change * (side.patch_lines() / patch.lines() * transpose.used) as f64
+                    costs.patch_change * (side.patch_lines() / patch.lines * transpose.used) as f64
                 }
                 Loader::Transformed(..) => costs.patch_change * side.patch_lines() as f64,
                 Loader::RegisterTransposed(..) => costs.patch_write * side.patch_lines() as f64,

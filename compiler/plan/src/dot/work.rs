@@ -58,12 +58,14 @@ impl Config<'_> {
             && side.stacked.is_empty()
             && self.stays != Some(shared)
             && !self.gathers();
-        let are_alike = sides[varying].tiles % 2 == 0
-            && self.batch_order().0.is_empty()
-            && self.sides.arrangement.product.gate.is_none();
-        let has_room = self.warpgroups.resident == 1 && self.lasting_blocks() % 2 == 0;
+        let are_alike = || {
+            sides[varying].tiles % 2 == 0
+                && self.sides.arrangement.product.gate.is_none()
+                && self.batch_order().0.is_empty()
+        };
+        let applies = can_multicast && self.warpgroups.resident == 1 && are_alike() && self.lasting_blocks() % 2 == 0;
         self.multicast = Some(shared);
-        (can_multicast && are_alike && has_room).then_some(self)
+        applies.then_some(self)
     }
 
     /// The blocks of a kernel whose blocks stay for many tiles.
