@@ -7,6 +7,7 @@ namespace gk {
 // Takes the sum as the spec wrote it.
 template <class Plan>
 struct Resum : AsWritten {
+  static constexpr bool SELDOM = true;
   template <int SCOPE>
   static constexpr bool takes = SCOPE == Plan::Dots::first;
   Acc<typename Plan::T> total;

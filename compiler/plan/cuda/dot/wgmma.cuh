@@ -220,11 +220,8 @@ class WgmmaSchedule {
     // The barriers of the buffers that the multiply in flight still reads, or 0.
     u32 held_stage = 0, held_patch = 0;
     const auto release = [&]() GK_INLINED {
-      if constexpr (PAIRED) {
-        if (group.thread % 32 < 2 && held_stage) ptx::barrier_arrive_in(group.thread % 32, held_stage);
-      } else if (signals && held_stage) {
-        ptx::barrier_arrive(held_stage);
-      }
+      if (signals && held_stage) ptx::barrier_arrive(held_stage);
+      if (PAIRED && signals && held_stage) ptx::barrier_arrive_in(ptx::block() % 2 ^ 1, held_stage);
       if (PATCH_BYTES > 0 && signals && held_patch) ptx::barrier_arrive(held_patch);
     };
     pin(totals);

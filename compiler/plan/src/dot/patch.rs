@@ -205,7 +205,7 @@ impl RegisterTranspose {
     pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> TransposeWork {
         let blocks = cdiv(8 * lines / self.width, threads);
         let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
-        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
+        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 24 }
     }
 
     fn block_registers(&self) -> i64 {
