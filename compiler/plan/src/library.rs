@@ -21,7 +21,6 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "dot/gather",
     "dot/patch",
     "dot/pipeline",
-    "dot/repair",
     "dot/ring",
     "dot/split",
     "dot/stacked",
