@@ -3,7 +3,9 @@
     python end_to_end.py [REGEX] [--json FILE] [--ways WAY...]
 
 Each model is prepared in a process of its own, side by side. They are then timed one at a time: as they are called
-(`wall_ms`), and as CUDA graphs (`ms`). The error is that of the output, or of the gradients, against a run in f32.
+(`wall_ms`), and as CUDA graphs (`ms`). A shared host can run at half its speed for a second at a time, so the ways take
+turns at being called, and each keeps its best turn. The error is that of the output, or of the gradients, against a run
+in f32.
 REGEX picks from `networks.py`, whose models need torchvision, timm or transformers.
 """
 
@@ -33,7 +35,7 @@ import gk
 Step = Callable[[], Sequence[Tensor]]
 Row = dict[str, Any]
 
-ROUNDS, STEPS = 7, 5
+TURNS, ROUNDS, STEPS = 5, 7, 5
 WAYS = ["eager", "inductor", "gk_enable", "gk_enable_inductor", "gk_backend"]
 BACKENDS = {"inductor": "inductor", "gk_enable_inductor": "inductor", "gk_backend": "gk"}
 
@@ -107,8 +109,10 @@ def measure(name: str, ways: list[str], ready: Any, turn: Any) -> Row:
     finally:
         ready.wait()
     with turn:
+        turns = [{way: milliseconds(timed) for way, timed in steps.items()} for _ in range(TURNS)]
         for way, timed in steps.items():
-            row[way]["wall_ms"] = milliseconds(timed)
+            row[way]["turns_ms"] = [times[way] for times in turns]
+            row[way]["wall_ms"] = min(row[way]["turns_ms"])
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
                 timed()
