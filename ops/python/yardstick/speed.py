@@ -204,13 +204,22 @@ def ceilings() -> dict[str, float]:
 
 def verify(case: Case, results: Any, expected: list[Tensor]) -> None:
     exact = not case.flops and not case.wrt and case.op != "avg_pool2d"
-    for got, want in zip(tensors(results), expected, strict=True):
+    for index, (got, want) in enumerate(zip(tensors(results), expected, strict=True)):
         strides = [[s for s, size in zip(t.stride(), t.shape, strict=True) if size > 1] for t in (got, want)]
         if (got.shape, got.dtype, strides[0]) != (want.shape, want.dtype, strides[1]):
             raise ValueError(f"{got.dtype}{list(got.shape)} with strides {got.stride()}, not {want.stride()}")
         error = float((got.float() - want.float()).norm() / want.float().norm())
         if not (torch.equal(got, want) if exact else error <= TOLERANCE[case.precision]):
-            raise ValueError(f"wrong result, error {error:.2g}")
+            raise ValueError(f"result {index} is wrong, with an error of {error:.2g}")
+
+
+def mend(case: Case, expected: list[Tensor], arguments: Sequence[Any]) -> list[Tensor]:
+    """In channels-last, PyTorch 2.11's gradient of avg_pool2d ignores the padding. Its row-major one is right."""
+    if case.op == "avg_pool2d" and case.wrt:
+        _, [leaf], upstream = arguments
+        plain = leaf.detach().contiguous().requires_grad_()
+        expected[0].copy_(*torch.autograd.grad(F.avg_pool2d(plain, *case.arguments), plain, upstream.contiguous()))
+    return expected
 
 
 def measure(library: Any, case: Case, rates: dict[str, float]) -> Row:
@@ -230,7 +239,7 @@ def measure(library: Any, case: Case, rates: dict[str, float]) -> Row:
             for changed in tensors(arguments[-1:] if case.wrt else arguments):
                 changed.copy_(changed.roll(1, 0).roll(1, -1))
         replay()
-        verify(case, output, tensors(baseline(*baseline_sets[0])))
+        verify(case, output, mend(case, tensors(baseline(*baseline_sets[0])), baseline_sets[0]))
 
     try:
         function, sets, _ = prepare(library, case)
