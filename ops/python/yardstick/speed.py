@@ -216,7 +216,7 @@ def verify(case: Case, results: Any, expected: list[Tensor]) -> None:
 def in_f32(case: Case, arguments: Sequence[Any]) -> list[Tensor]:
     """The results of PyTorch's row-major f32 kernels, for the first argument set that `prepare` gave."""
     torch.manual_seed(0)
-    inputs = [x if x is None else x.float().contiguous() for x in (case.draw() if case.wrt else arguments)]
+    inputs: list[Any] = [x if x is None else x.float().contiguous() for x in (case.draw() if case.wrt else arguments)]
     leaves = [inputs[i].requires_grad_() for i in case.wrt]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         results = tensors(getattr(TORCH, case.op)(*inputs, *case.arguments))
