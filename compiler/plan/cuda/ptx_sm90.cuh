@@ -12,6 +12,21 @@ GK_FN void barrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// Arrives at the barrier with this address in a block of the cluster.
+GK_FN void barrier_arrive_in(u32 rank, u32 barrier) {
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
+      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
+}
+
+// Waits for every thread of the cluster, and then sees the barriers that they have initialised.
+GK_FN void sync_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
+}
+
 // Arrives, and makes the phase also wait for this many bytes from the TMA.
 GK_FN void barrier_expect(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -57,37 +72,47 @@ GK_FN void grow_registers() {
 
 GK_FN void prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
-// Copies the box at `c`, innermost dimension first, to shared memory.
-template <int RANK>
+// Where the TMA copies to: this block's shared memory; the same place in both blocks of its pair, each of whose
+// barriers counts the bytes; or only the L2 cache.
+enum class Into { BLOCK, PAIR, CACHE };
+
+// A copy by the TMA, in the `mode` of its map, from the place `at` and with the taps `by`.
+// clang-format off
+#define GK_FETCH(rank, mode, at, by, ...)                                                                       \
+  if constexpr (RANK == rank) {                                                                                 \
+    if constexpr (TO == Into::BLOCK)                                                                            \
+      GK_COPY("cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"     \
+              " [%0], [%1, " at "], [%2]" by ";", __VA_ARGS__);                                                 \
+    if constexpr (TO == Into::PAIR)                                                                             \
+      GK_COPY("{ .reg .b16 both; mov.b16 both, 3;\n"                                                            \
+              "cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"     \
+              ".multicast::cluster [%0], [%1, " at "], [%2]" by ", both; }", __VA_ARGS__);                      \
+    if constexpr (TO == Into::CACHE)                                                                            \
+      GK_COPY("cp.async.bulk.prefetch.tensor." #rank "d.L2.global" mode " [%1, " at "]" by ";", __VA_ARGS__);   \
+  }
+#define GK_COPY(text, ...) asm volatile(text :: "r"(to), "l"(map), "r"(barrier), __VA_ARGS__ : "memory")
+
+// Copies the box at `c`, innermost dimension first.
+template <Into TO = Into::BLOCK, int RANK>
 GK_FN void load_box(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK]) {
-#define GK_LOAD(rank, at, ...)                                                                                      \
-  if constexpr (RANK == rank)                                                                                       \
-  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, " at \
-               "], [%2];" ::"r"(to),                                                                                \
-               "l"(map), "r"(barrier), __VA_ARGS__                                                                  \
-               : "memory")
-  GK_LOAD(2, "{%3, %4}", "r"(c[0]), "r"(c[1]));
-  GK_LOAD(3, "{%3, %4, %5}", "r"(c[0]), "r"(c[1]), "r"(c[2]));
-  GK_LOAD(4, "{%3, %4, %5, %6}", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]));
-  GK_LOAD(5, "{%3, %4, %5, %6, %7}", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4]));
-#undef GK_LOAD
+  GK_FETCH(2, "", "{%3, %4}", "", "r"(c[0]), "r"(c[1]))
+  GK_FETCH(3, "", "{%3, %4, %5}", "", "r"(c[0]), "r"(c[1]), "r"(c[2]))
+  GK_FETCH(4, "", "{%3, %4, %5, %6}", "", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]))
+  GK_FETCH(5, "", "{%3, %4, %5, %6, %7}", "", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4]))
 }
 
-// Copies a run of pixels that starts at `c`, each moved by `tap`, to shared memory.
-template <int RANK>
+// Copies a run of pixels that starts at `c`, each moved by `tap`.
+template <Into TO, int RANK>
 GK_FN void load_window(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK], const u16 (&tap)[RANK - 2]) {
-#define GK_LOAD(rank, at, by, ...)                                                                          \
-  if constexpr (RANK == rank)                                                                               \
-  asm volatile("cp.async.bulk.tensor." #rank                                                                \
-               "d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, " at "], [%2], " by \
-               ";" ::"r"(to),                                                                               \
-               "l"(map), "r"(barrier), "r"(c[0]), "r"(c[1]), "r"(c[2]), __VA_ARGS__                         \
-               : "memory")
-  GK_LOAD(3, "{%3, %4, %5}", "{%6}", "h"(tap[0]));
-  GK_LOAD(4, "{%3, %4, %5, %6}", "{%7, %8}", "r"(c[3]), "h"(tap[0]), "h"(tap[1]));
-  GK_LOAD(5, "{%3, %4, %5, %6, %7}", "{%8, %9, %10}", "r"(c[3]), "r"(c[4]), "h"(tap[0]), "h"(tap[1]), "h"(tap[2]));
-#undef GK_LOAD
+  GK_FETCH(3, ".im2col", "{%3, %4, %5}", ", {%6}", "r"(c[0]), "r"(c[1]), "r"(c[2]), "h"(tap[0]))
+  GK_FETCH(4, ".im2col", "{%3, %4, %5, %6}", ", {%7, %8}",
+           "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "h"(tap[0]), "h"(tap[1]))
+  GK_FETCH(5, ".im2col", "{%3, %4, %5, %6, %7}", ", {%8, %9, %10}",
+           "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4]), "h"(tap[0]), "h"(tap[1]), "h"(tap[2]))
 }
+#undef GK_COPY
+#undef GK_FETCH
+// clang-format on
 
 // Starts copying a box from shared memory, as a group of its own.
 template <int RANK>

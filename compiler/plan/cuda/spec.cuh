@@ -33,6 +33,7 @@ struct AsWritten {
   static constexpr bool PROBES = false;       // Only note subscripts: store nothing, and pass every mask.
   static constexpr bool ONLY_CACHED = false;  // Give zero for a load that has no footprint.
   static constexpr bool UNMASKED = false;     // Pass every mask.
+  static constexpr bool SELDOM = false;       // Unroll no loop, since registers matter more than time.
   template <int SITE>
   static constexpr bool loads = true;  // Otherwise that load gives zero.
   template <int SCOPE>
@@ -106,6 +107,12 @@ struct Loops<UNROLLED, First, Rest...> {
 #pragma unroll
       for (int i = 0; i < First::Extent::value; i++) {
         at.point.at[First::slot] = at.distance.at[First::slot] = i;
+        Loops<UNROLLED, Rest...>::run(at, body);
+      }
+    } else if constexpr (At::Hook::SELDOM) {
+#pragma unroll 1
+      for (Index i = 0; i < First::Extent::get(at.point); i++) {
+        at.point.at[First::slot] = i;
         Loops<UNROLLED, Rest...>::run(at, body);
       }
     } else {

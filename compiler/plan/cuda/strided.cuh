@@ -58,9 +58,15 @@ struct Strided {
   // The packet at `p`, or zeros if that is not `real` or is outside the tensor.
   template <class Bits, int WIDTH>
   static GK_FN Packet<Bits, WIDTH> load(const Point& p, bool real) {
-    real = (real & ... & Guards::admits(p, Guards::Subscript::get(p)));
-    return Packet<Bits, WIDTH>::load(p.buffer<Bits>(BUFFER) + Offset::get(p), real);
+    return Packet<Bits, WIDTH>::load(p.buffer<Bits>(BUFFER) + Offset::get(p), real & contains(p));
   }
+
+  static GK_FN void prefetch(const Point& p, bool real) {
+    if (real & contains(p)) ptx::prefetch(p.buffer<T>(BUFFER) + Offset::get(p));
+  }
+
+ private:
+  static GK_FN bool contains(const Point& p) { return (true & ... & Guards::admits(p, Guards::Subscript::get(p))); }
 };
 
 }  // namespace gk

@@ -28,8 +28,8 @@ pub struct Plan {
 /// address of each view's element `[0, 0, ..]` (zero if absent), the address of the scratch memory, each float capture
 /// as an `f64`, and the words that [`Kernel::render`] gives; then padding up to a multiple of 64 bytes.
 ///
-/// On sm_90 and later every kernel waits for the one before it on the stream before it touches global memory, so it
-/// can be launched with programmatic stream serialization.
+/// On sm_90 and later every kernel waits for the one before it on the stream before it loads or stores global memory,
+/// so it can be launched with programmatic stream serialization.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// The name of the entry point.

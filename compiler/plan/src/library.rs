@@ -21,6 +21,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "dot/gather",
     "dot/patch",
     "dot/pipeline",
+    "dot/repair",
     "dot/ring",
     "dot/split",
     "dot/stacked",

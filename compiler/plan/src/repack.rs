@@ -29,11 +29,6 @@ fn own_slot(problem: &Problem<'_>, d: usize) -> Slot {
     problem.spare_slot(SPARE_SLOTS) + d
 }
 
-/// A dimension that is subscripted by one slot alone.
-fn whole(slot: Slot, size: i64, stride: i64) -> Dim {
-    Dim::new(size, stride, Linear::of(slot), (0, size - 1))
-}
-
 impl Repack {
     /// `None` if `slot` does not subscript a dimension by itself.
     pub fn new(problem: &Problem<'_>, original: &Strided, slot: Slot) -> Option<Self> {
@@ -45,7 +40,8 @@ impl Repack {
         from.name = format!("{} repacked by {slot}", original.name);
 
         let mut dims = from.dims.clone();
-        from.dims = dims.iter().enumerate().map(|(d, dim)| whole(own_slot(problem, d), dim.size, dim.stride)).collect();
+        from.dims =
+            dims.iter().enumerate().map(|(d, dim)| Dim::whole(own_slot(problem, d), dim.size, dim.stride)).collect();
         // With its border of zeros in the copy, a window's row of narrow pixels is one unguarded run of memory.
         let pixels = from.widest() / dims[0].padded;
         if let Some(next) = dims.get_mut(1).filter(|next| pixels > 1 && next.is_guarded()) {
@@ -74,18 +70,49 @@ impl Repack {
         let mut from = original.split(problem, false);
         let (inner, outer, blocks) = (from.take_own(sides[0].0)?, from.take_own(sides[1].0)?, from.take_own(batch)?);
         let mut rest = std::mem::take(&mut from.dims);
-        rest.push(whole(number, blocks.size / size, blocks.stride * size));
+        rest.push(Dim::whole(number, blocks.size / size, blocks.stride * size));
 
         let own = [(inner.size, inner.stride), (size, 0), (outer.size, outer.stride), (size, blocks.stride)];
         let own: Vec<_> = own.into_iter().chain(rest.iter().map(|dim| (dim.size, dim.stride))).collect();
-        from.dims = own.iter().enumerate().map(|(d, &(size, by))| whole(own_slot(problem, d), size, by)).collect();
+        from.dims = own.iter().enumerate().map(|(d, &(size, by))| Dim::whole(own_slot(problem, d), size, by)).collect();
         let off_diagonal = Linear::of(own_slot(problem, 1)).plus(-1, &Linear::of(own_slot(problem, 3)));
         from.dims.push(Dim::new(1, 0, off_diagonal, (1 - size, size - 1)));
         from.name = format!("{} in diagonals of {size}", original.name);
 
-        let wide = [whole(sides[0].1, size * inner.size, 0), whole(sides[1].1, size * outer.size, 0)];
+        let wide = [Dim::whole(sides[0].1, size * inner.size, 0), Dim::whole(sides[1].1, size * outer.size, 0)];
         let extents = own.iter().map(|own| own.0).collect();
         Self::laid_out(original.bytes(problem), from, extents, inner.size, wide.into_iter().chain(rest).collect())
+    }
+
+    /// A banded copy. At `element` and `point` it has the `tap` for which `subscript` is that element, or else zero.
+    pub fn band(
+        problem: &Problem<'_>,
+        original: &Strided,
+        subscript: &Linear,
+        [element, point, tap]: [Slot; 3],
+    ) -> Option<Self> {
+        let mut from = original.split(problem, false);
+        let sign = Some(subscript.coefficient(tap)).filter(|step| step.abs() == 1)?;
+        let backwards = |dim: &Dim| dim.index == Linear::constant(dim.size - 1).plus(-1, &Linear::of(tap));
+        let taps = from.dims.extract_if(.., |dim| dim.coordinate() == Some(tap) || backwards(dim)).next()?;
+        if from.dims.iter().any(|dim| dim.index.has(tap)) {
+            return None;
+        }
+        let mut dims = [element, point].map(|slot| Dim::whole(slot, problem.extent(slot), 0)).to_vec();
+        dims.append(&mut from.dims);
+        from.dims =
+            dims.iter().enumerate().map(|(d, dim)| Dim::whole(own_slot(problem, d), dim.size, dim.stride)).collect();
+
+        let [along, down] = [0, 1].map(|d| Linear::of(own_slot(problem, d)));
+        let distance = along.plus(-subscript.coefficient(point), &down).shifted(-subscript.constant);
+        let index = Linear::constant(taps.index.constant).plus(sign * taps.index.coefficient(tap), &distance);
+        let range = index.range(|slot| (0, dims[slot - own_slot(problem, 0)].size - 1));
+        from.dims.push(Dim::new(taps.size, taps.stride, index, range));
+        from.name = format!("{} in a band", original.name);
+
+        dims[0].padded = round_up(dims[0].size, from.widest());
+        let extents = dims.iter().map(|dim| dim.size).collect();
+        Self::laid_out(original.bytes(problem), from, extents, dims[0].padded, dims)
     }
 
     /// Gives the copy's dimensions their strides.

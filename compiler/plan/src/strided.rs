@@ -41,6 +41,11 @@ impl Dim {
         Self { size, padded: size, stride, index, range }
     }
 
+    /// A dimension that is subscripted by one slot alone.
+    pub fn whole(slot: Slot, size: i64, stride: i64) -> Self {
+        Self::new(size, stride, Linear::of(slot), (0, size - 1))
+    }
+
     /// Whether the subscript can leave the tensor.
     pub fn is_guarded(&self) -> bool {
         self.range.0 < 0 || self.range.1 >= self.size

@@ -9,6 +9,7 @@
 //! | `graph` | Holds values apart from any statement |
 //! | `stage`, `flatten` | Turn statements into stages, each of which combines values into one tensor |
 //! | `solve` | Inverts a stage's subscripts by algebra |
+//! | `quotients` | Shortens a derived op's sums over a strided factor |
 //! | `sort` | Inverts those that are loaded, or that the algebra cannot |
 //! | `gather`, `spell` | Write stages out as grids |
 //! | `in_place` | Keeps a grid from loading what it has stored |
@@ -21,6 +22,7 @@ mod gather;
 pub(crate) mod graph;
 mod in_place;
 mod join;
+mod quotients;
 pub(crate) mod solve;
 mod sort;
 pub(crate) mod spell;
@@ -33,7 +35,7 @@ use gk_ir::{Binary, Expr, Grid, GridId, Location, Op, Role, Step, Stmt, TensorId
 
 use gather::Start;
 use graph::Graph;
-use stage::Definition;
+use stage::{Definition, Stage};
 
 use crate::passes::draft::as_var;
 
@@ -166,7 +168,7 @@ impl Lowering<'_> {
             while let Some(view) = stages.first().map(|stage| stage.place.view) {
                 let own: Vec<_> = stages.extract_if(.., |stage| stage.place.view == view).collect();
                 let start = self.start(graph, view);
-                graph.gather(&own, start)?;
+                self.gather(graph, &own, start)?;
             }
         }
         let rest = graph.part(&draft, |tensor| !grid.accumulated.contains(&tensor));
@@ -175,6 +177,17 @@ impl Lowering<'_> {
         }
         self.stored.extend(grid.stores().into_iter().map(|id| grid.tensor(id)));
         Ok(())
+    }
+
+    /// A written op keeps its sums as they are, since the shorter ones multiply by zeros that they do not.
+    fn gather(&self, graph: &mut Graph<'_>, stages: &[Stage], start: Option<Start>) -> Result<(), Unsupported> {
+        let mut shorter = stages.to_vec();
+        let is_shorter = (self.origin == Origin::Derived).then(|| graph.sum_over_quotients(&mut shorter)).flatten();
+        let Some(is_shorter) = is_shorter else { return graph.gather(stages, start) };
+        graph.provide(graph.tensors_of(stages.iter().flat_map(Stage::values)))?;
+        let [short, long] = [&shorter, stages].map(|stages| graph.collect(|graph| graph.gather(stages, start.clone())));
+        graph.steps.push(Step::If(stages[0].at, is_shorter, short.0, long.0));
+        short.1.and(long.1)
     }
 
     fn start(&mut self, graph: &Graph<'_>, view: View) -> Option<Start> {

@@ -139,6 +139,8 @@ impl Graph<'_> {
                     if let ([], [only]) = (&stage.coords[..], &stage.factors[..]) { self.storage(only) } else { None };
                 let tensor = self.scratch(name, exact.unwrap_or(holder(&ty)), dims);
                 let place = element(tensor, self.points(&outer));
+                let like = self.input_at(&place.subscripts, &stage.factors);
+                self.op.tensors[tensor.0].role = Role::Fresh { like, fill: None };
                 self.definitions.insert(tensor, Definition::Reduction(Stage { coords, place, ..stage }));
                 self.reductions.insert(key, tensor);
                 tensor
@@ -146,6 +148,15 @@ impl Graph<'_> {
         };
         let value = self.load(at, element(tensor, self.points(&outer)));
         Ok(self.restored(value, &ty))
+    }
+
+    /// A required input of several dimensions that some values load with these subscripts.
+    fn input_at(&self, subscripts: &[Expr], values: &[Expr]) -> Option<TensorId> {
+        self.reach(values).iter().find_map(|(_, operation)| {
+            let place =
+                self.source(operation).filter(|place| place.subscripts == subscripts && subscripts.len() > 1)?;
+            Some(place.view.tensor).filter(|tensor| self.op.tensors[tensor.0].role == Role::Input { optional: false })
+        })
     }
 
     /// A value as a load from scratch memory, so that it is computed only once.

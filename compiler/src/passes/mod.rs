@@ -57,6 +57,8 @@ pub(crate) struct Recipe {
     phases: bool,
     /// Leaves the phases that have no taps to a grid with no `dot`.
     sparse: bool,
+    /// Makes the phases columns of one `dot`.
+    subpixel: bool,
     sweep: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
     pub(crate) share: bool,
@@ -76,6 +78,7 @@ pub(crate) enum Rewrite {
     Strips,
     Phases,
     Sparse,
+    Subpixel,
     Sweep,
     Limbs,
     Split,
@@ -99,6 +102,7 @@ pub fn add_forms(op: &mut Op) {
             strips: true,
             phases: true,
             sparse: true,
+            subpixel: false,
             sweep: true,
             share: true,
             inline: true,
@@ -127,6 +131,8 @@ pub fn add_forms(op: &mut Op) {
             pending.extend(used.contains(&Rewrite::Strips).then_some(Recipe { strips: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Sparse).then_some(Recipe { sparse: false, ..recipe }));
+            let is_dense = used.contains(&Rewrite::Phases) && !used.contains(&Rewrite::Sparse) && !recipe.limbs;
+            pending.extend(is_dense.then_some(Recipe { subpixel: true, sparse: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Sweep).then_some(Recipe { sweep: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Inline).then_some(Recipe { inline: false, ..recipe }));

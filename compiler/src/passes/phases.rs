@@ -14,6 +14,9 @@
 //! With fewer taps than phases, some points have no terms at all. The `sparse` form first stores at every point what an
 //! empty sum gives, in whole lines of memory, and then runs only the phases that have taps.
 //!
+//! If `s` divides `R`, every phase has as many taps. With one `k` for them all, and enough more `t` to make up for that, they
+//! also read the same inputs. The `subpixel` form then blocks `a`, so that the phases are columns of one `dot`.
+//!
 //! Where only the summed coordinate has the coefficient 1, as in `(r + c) % s == 0` for any `c`, the coordinates in `c`
 //! are unblocked instead, and the sum takes every `s`th `r` from `s * cdiv(c, s) - c` on.
 
@@ -38,13 +41,27 @@ enum Parts {
     Unblocked { c: Polynomial },
 }
 
+impl Guard {
+    /// How many values `r` has at every `s`th from `first` on.
+    fn steps_from(&self, first: &Polynomial) -> Expr {
+        let taps = Polynomial::of(&self.r.extent.clone().unwrap_or(0.into()));
+        Polynomial::apply(Binary::CeilDiv, &taps.minus(first), &Polynomial::of(&self.s)).expr()
+    }
+}
+
 impl Rewriter<'_> {
     pub fn phases(&mut self, draft: &mut Draft) {
         self.unmask(draft);
         let (empty, mut masks, mut gaps) =
             (self.without_terms(draft).filter(|_| self.recipe.sparse), Vec::new(), Vec::new());
+        let mut columns = Vec::new();
         while let Some((guard, parts)) = self.find_guard(draft) {
             match parts {
+                Parts::Sorted { p, d, c } if self.recipe.subpixel => {
+                    let (phase, mask) = self.align_phases(draft, guard, p, d, c);
+                    columns.push(phase);
+                    masks.push(mask);
+                }
                 Parts::Sorted { p, d, c } => {
                     let taps = guard.r.extent.clone().filter(|_| empty.is_some());
                     gaps.extend(taps.clone().map(|taps| Expr::binary(Binary::Lt, taps, guard.s.clone())));
@@ -61,6 +78,7 @@ impl Rewriter<'_> {
             self.rewrites.insert(Rewrite::Sparse);
             self.launch(empty);
         }
+        self.block_phases(draft, columns);
         // The last tile of a phase can run past the end. `unmask` moves the `dot` out of this again.
         if let Some(inside) = Expr::all(masks) {
             draft.body = vec![Stmt::If(draft.at, inside, std::mem::take(&mut draft.body), Vec::new())];
@@ -138,7 +156,7 @@ impl Rewriter<'_> {
         draft.axes.retain(|axis| !axis.coords.is_empty());
         moved.into_iter().for_each(|coord| add_unblocked(draft, coord));
         let first = stride.times(&Polynomial::apply(Binary::CeilDiv, &c, &stride)).minus(&c);
-        self.take_steps(draft, &guard, &first, None);
+        self.take_steps(draft, &guard, &first, guard.steps_from(&first), None);
     }
 
     fn require_coprime(&mut self, draft: &Draft, s: &Expr, d: &Polynomial) {
@@ -161,11 +179,18 @@ impl Rewriter<'_> {
         self.op.declare(&name, Type::Index, false)
     }
 
-    /// Makes the sum take every `s`th `r` from `first` on. `also` is another coordinate that has a new value.
-    fn take_steps(&mut self, draft: &mut Draft, guard: &Guard, first: &Polynomial, also: Option<(VarId, Expr)>) {
+    /// Makes the sum take `count` values of `r`, every `s`th from `first` on. `also` is another coordinate that has a
+    /// new value.
+    fn take_steps(
+        &mut self,
+        draft: &mut Draft,
+        guard: &Guard,
+        first: &Polynomial,
+        count: Expr,
+        also: Option<(VarId, Expr)>,
+    ) {
         let (Guard { dot, r, s, .. }, i) = (guard, self.declare_part(&guard.r, "step"));
-        let (stride, taps) = (Polynomial::of(s), Polynomial::of(&r.extent.clone().unwrap_or(0.into())));
-        let extent = Some(Polynomial::apply(Binary::CeilDiv, &taps.minus(first), &stride).expr());
+        let (stride, extent) = (Polynomial::of(s), Some(count));
         draft.change(*dot, |stmt| replace(stmt.coords_mut(), r.var, &Coord { var: i, extent: extent.clone() }));
 
         let tap = first.plus(&stride.times(&Polynomial::of(&self.var(i)))).expr();
@@ -196,8 +221,49 @@ impl Rewriter<'_> {
         let tiles = Coord { var: t, extent: Some(Expr::binary(Binary::CeilDiv, points.clone(), guard.s.clone())) };
         replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
         add_unblocked(draft, Coord { var: a, extent: Some(phases) });
-        self.take_steps(draft, &guard, &first, Some((p.var, point.clone())));
+        self.take_steps(draft, &guard, &first, guard.steps_from(&first), Some((p.var, point.clone())));
         Expr::binary(Binary::In, point, points)
+    }
+
+    /// The same, so that all phases read the same inputs. It also gives the phase's coordinate.
+    fn align_phases(
+        &mut self,
+        draft: &mut Draft,
+        guard: Guard,
+        p: Coord,
+        d: Polynomial,
+        c: Polynomial,
+    ) -> (Coord, Expr) {
+        self.require_coprime(draft, &guard.s, &d);
+        let (taps, s) = (guard.r.extent.clone().unwrap_or(0.into()), guard.s.clone());
+        let divides = Expr::binary(Binary::Eq, taps.clone() % s.clone(), 0.into());
+        let why = vec![Piece::Text("the stride does not divide ".into()), Piece::Value(taps.clone())];
+        self.steps.push(Step::Require(draft.at, divides, why));
+
+        let (a, t) = (self.declare_part(&guard.r, "phase"), self.declare_part(&p, "step"));
+        let [first, tile, stride] = [&self.var(a), &self.var(t), &s].map(Polynomial::of);
+        let (points, last) = (p.extent.unwrap_or(0.into()), d.times(&stride.minus(&1.into())).plus(&c));
+        let [least, most] = [Binary::Min, Binary::Max].map(|end| Polynomial::apply(end, &c, &last));
+        let k = self.hold(draft.at, "first", Polynomial::apply(Binary::CeilDiv, &least, &stride).expr());
+        let end = Polynomial::apply(Binary::CeilDiv, &Polynomial::of(&points).plus(&most), &stride);
+        let point = stride.times(&tile.plus(&Polynomial::of(&k))).minus(&d.times(&first).plus(&c)).expr();
+
+        let tiles = Coord { var: t, extent: Some(end.minus(&Polynomial::of(&k)).expr()) };
+        replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
+        let phase = Coord { var: a, extent: Some(s.clone()) };
+        add_unblocked(draft, phase.clone());
+        self.take_steps(draft, &guard, &first, taps / s, Some((p.var, point.clone())));
+        (phase, Expr::binary(Binary::In, point, points))
+    }
+
+    /// Makes columns of aligned phases. This comes last, since another guard would take a blocked phase for its `p`.
+    fn block_phases(&mut self, draft: &mut Draft, phases: Vec<Coord>) {
+        let Some(count) = phases.iter().flat_map(|phase| phase.extent.clone()).reduce(|a, b| a * b) else { return };
+        let why = vec![Piece::Text("there is only one phase".into())];
+        self.steps.push(Step::Require(draft.at, Expr::binary(Binary::Gt, count, 1.into()), why));
+        draft.axes.retain(|axis| !phases.contains(&axis.coords[0]));
+        draft.axes.push(axis(phases, true));
+        self.rewrites.insert(Rewrite::Subpixel);
     }
 }
 

@@ -153,7 +153,7 @@ fn check(seed: u64) -> Vec<String> {
     let calls = [(); 3].map(|()| writer.arguments());
     // A form's `require` says where it applies.
     let is_unmet = |why: &gk::Error| {
-        ["does not divide", "every phase has taps", "a factor in common"]
+        ["does not divide", "every phase has taps", "a factor in common", "only one phase"]
             .iter()
             .any(|words| why.to_string().contains(words))
     };
@@ -190,6 +190,19 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
     let words: BTreeSet<_> = seeds.into_par_iter().flat_map(check).collect();
     assert_eq!(
         Vec::from_iter(words),
-        ["inline", "invariants", "like", "limbs", "phases", "plain", "shared", "sparse", "split", "strips", "sweep"]
+        [
+            "inline",
+            "invariants",
+            "like",
+            "limbs",
+            "phases",
+            "plain",
+            "shared",
+            "sparse",
+            "split",
+            "strips",
+            "subpixel",
+            "sweep"
+        ]
     );
 }

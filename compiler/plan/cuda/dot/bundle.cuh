@@ -6,8 +6,6 @@ namespace gk {
 
 struct NoBundle {
   static GK_FN bool separate(Point&) { return true; }
-  template <class Grid, class Plan>
-  static GK_FN void repair(const Tile<Grid, Plan>&, Accumulators<Plan>&, const Group&) {}
 };
 
 // The slot WIDE runs through the coordinate SLOT, of this EXTENT, for each product of a bundle in turn.
@@ -30,47 +28,6 @@ struct Bundle {
     p.at[BATCH] = p.at[NUMBER] * SIZE + member;
     return (true & ... & (Second::separate(p) == member));
   }
-
-  // Those zeros turn another product's infinity into NaN, so a total that is NaN is summed again as the spec wrote it.
-  template <class Grid, class Plan>
-  static GK_FN void repair(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
-    constexpr int PER_M_TILE = Plan::Columns::extent / 2, COUNT = Plan::M_TILES * PER_M_TILE;
-    bool spoilt = false;
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) spoilt |= is_nan(totals.at[i / PER_M_TILE][i % PER_M_TILE]);
-    if (sizeof...(Second) > 0 || !spoilt) return;
-#pragma unroll 1
-    for (int i = 0; i < COUNT; i++) {
-      Point p = tile.point;
-      Plan::Rows::place(p, group.row + i / PER_M_TILE * 64 + totals.row(group.thread, i / 2 % 2));
-      Plan::Columns::place(p, totals.column(group.thread, i % PER_M_TILE / 4) + i % 2);
-      separate(p);
-      Resum<Plan> hook = {};
-      Cache<> none;
-      visit<Grid>(p, p, none, hook, false);
-      // Registers cannot be subscripted by a variable.
-#pragma unroll
-      for (int j = 0; j < COUNT; j++) {
-        auto& total = totals.at[j / PER_M_TILE][j % PER_M_TILE];
-        if (j == i && is_nan(total)) total = hook.total;
-      }
-    }
-  }
-
- private:
-  template <class Plan>
-  struct Resum : AsWritten {
-    template <int SCOPE>
-    static constexpr bool takes = SCOPE == Plan::Dots::first;
-    Acc<typename Plan::T> total;
-
-    template <int SCOPE, class V, class At, class Body>
-    GK_FN V reduce(At& at, const Body& term) {
-      Inside<SCOPE>::for_each(at,
-                              [&]() GK_INLINED { total = Sum::combine(total, Inside<SCOPE>::call(at.point, term)); });
-      return V();
-    }
-  };
 };
 
 }  // namespace gk

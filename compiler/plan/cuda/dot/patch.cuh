@@ -5,10 +5,10 @@
 namespace gk {
 
 // The taps are the first TAPS runs of the steps. A tap is the same patch read from the line `Tap` on: the swizzle
-// follows the address. A chunk has rows of WIDTH points, and its patch has DOWN rows of ACROSS lines.
-template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int DOWN>
+// follows the address. A chunk has rows of WIDTH points, and its patch has COUNT lines, in rows of ACROSS.
+template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int COUNT>
 struct Patch {
-  static constexpr int across = ACROSS, LINES = ACROSS * DOWN, CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES;
+  static constexpr int across = ACROSS, LINES = COUNT, CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES;
   static constexpr int PITCH = (WIDTH == 8 ? ACROSS : 8) * LINE_BYTES;
 
   static GK_FN bool starts(const typename Steps::Cursor& step) {
@@ -27,7 +27,7 @@ struct Patch {
   static GK_FN void move(Point& p, u32 line) {
     const int first = Tap::get(p);
     p.at[Outer::Chunks::template At<0>::slot] += int(line % ACROSS) - first % ACROSS;
-    if constexpr (DOWN > 1) p.at[Outer::Chunks::template At<1>::slot] += int(line / ACROSS) - first / ACROSS;
+    if constexpr (COUNT > ACROSS) p.at[Outer::Chunks::template At<1>::slot] += int(line / ACROSS) - first / ACROSS;
   }
 
   static GK_FN u32 tap_offset(Point p, const typename Steps::Cursor& step) {
@@ -63,7 +63,7 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
 // place.
 template <class T, class Outer, class Steps, class P, int USED, int X, class Copy>
 struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
-  static constexpr bool CHANGES_PATCHES = true;
+  static constexpr bool CHANGES_PATCHES = true, PREFETCHES = true;
 
   static GK_FN void prepare(const Args& args) { ptx::prefetch_map(Copy::map(args)); }
 
@@ -72,14 +72,12 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
   GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32) const {
     if (!ptx::elect()) return;
     ptx::barrier_expect(barrier, Outer::CHUNKS * SQUARES * SQUARE_BYTES);
-#pragma unroll
-    for (int i = 0; i < Outer::CHUNKS * SQUARES; i++) {
-      Point p = tile;
-      Outer::place(p, i / SQUARES * Outer::CHUNK);
-      Steps::place(p, step, 0);
-      p.at[X] = i % SQUARES * 64;
-      Copy::load(to + i * SQUARE_BYTES, barrier, p);
-    }
+    copy<ptx::Into::BLOCK>(to, barrier, tile, step);
+  }
+
+  // A patch holds its place while it is transposed too, so few can be on their way.
+  GK_FN void prefetch_patch(const Point& tile, const typename Steps::Cursor& step, u32) const {
+    if (ptx::elect()) copy<ptx::Into::CACHE>(0, 0, tile, step);
   }
 
   // For the second to fourth warps of a group.
@@ -96,6 +94,18 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
 
  private:
   static constexpr int SQUARES = P::LINES / 64, SQUARE_BYTES = 64 * LINE_BYTES, LAST = (USED - 1) % 64 / 16 + 1;
+
+  template <ptx::Into TO>
+  static GK_FN void copy(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step) {
+#pragma unroll
+    for (int i = 0; i < Outer::CHUNKS * SQUARES; i++) {
+      Point p = tile;
+      Outer::place(p, i / SQUARES * Outer::CHUNK);
+      Steps::place(p, step, 0);
+      p.at[X] = i % SQUARES * 64;
+      Copy::template load<TO>(to + i * SQUARE_BYTES, barrier, p);
+    }
+  }
 
   // Swaps pieces of 16 by 16 across the diagonal, until the first 16 * COUNT lines are right. A read waits long behind
   // the multiplies', so eight are made at once. A piece and its mirror image have the same `i ^ j`, and so one batch.
@@ -130,6 +140,7 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
 template <class T, class Outer, class Steps, class P, int WIDTH, int THREADS, int BATCH, int X, int Y, class Source>
 struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
   static constexpr int TRANSPOSING_THREADS = THREADS;
+  static constexpr bool PREFETCHES = true;
 
   GK_FN void start(const Point&, u32) {}
 
@@ -138,12 +149,23 @@ struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
     for (u32 first = thread - (128 - THREADS); first < BLOCKS; first += THREADS * BATCH) {
       Packet<Bits, WIDTH> blocks[BATCH][UNIT];
 #pragma unroll
-      for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(first + THREADS * i), tile, step);
+      for (int i = 0; i < BATCH; i++)
+        for_each_packet(Place(first + THREADS * i), tile, step, [&](int j, const Point& p, bool real) GK_INLINED {
+          blocks[i][j] = Source::template load<Bits, WIDTH>(p, real);
+        });
 #pragma unroll
       for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + THREADS * i), to);
     }
     ptx::fence_async();
     ptx::barrier_arrive(barrier);
+  }
+
+  // The L1 cache limits how many loads can wait at once, so they should not have to wait for memory.
+  GK_FN void prefetch_patch(const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+#pragma unroll 1
+    for (u32 block = thread - (128 - THREADS); block < BLOCKS; block += THREADS)
+      for_each_packet(Place(block), tile, step,
+                      [](int, const Point& p, bool real) GK_INLINED { Source::prefetch(p, real); });
   }
 
  private:
@@ -163,15 +185,16 @@ struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
           real(block < BLOCKS) {}
   };
 
-  static GK_FN void fetch(Packet<Bits, WIDTH> (&block)[UNIT], const Place& place, Point p,
-                          const typename Steps::Cursor& step) {
+  // Gives `body` each packet of a block, its first point, and whether the product has that.
+  template <class Body>
+  static GK_FN void for_each_packet(const Place& place, Point p, const typename Steps::Cursor& step, const Body& body) {
     Outer::place(p, place.chunk * Outer::CHUNK);
     p.at[X] = place.line % P::across;
     p.at[Y] = place.line / P::across;
 #pragma unroll
     for (int i = 0; i < UNIT; i++) {
       const bool real = Steps::place(p, step, place.unit * UNIT + i) & place.real;
-      block[i] = Source::template load<Bits, WIDTH>(p, real);
+      body(i, p, real);
     }
   }
 

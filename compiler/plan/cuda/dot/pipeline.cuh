@@ -3,6 +3,7 @@
 #include "gk/dot/converted.cuh"
 #include "gk/dot/fold.cuh"
 #include "gk/dot/gate.cuh"
+#include "gk/dot/repair.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
 #include "gk/dot/staged.cuh"
@@ -140,7 +141,7 @@ GK_FN void run_pipeline(const Args& args) {
 
   // Staging reuses the stages' memory.
   if constexpr (Epilogue::STAGING_BYTES > 0) ptx::sync_block();
-  Plan::Bundle::repair(tile, totals, group);
+  if constexpr (Plan::REPAIRS) repair(tile, totals, group);
   Epilogue epilogue;
   epilogue.run(tile, totals, group);
   epilogue.finish(group);

@@ -8,6 +8,7 @@
 //   SLICES              how many 32-byte slices of a step can be other than zero
 //   Left, Right         the loaders of the row and the column operand
 //   Bundle              how small products share a tile
+//   REPAIRS             whether an operand has zeros where the spec has no terms
 //   Epilogue            what becomes of the totals
 //   UNMASKED            whether masks can be ignored there, since the epilogue drops what they would
 //   GROUPS, M_TILES       the warpgroups that multiply, and the m-tiles of 64 rows that each holds
@@ -98,12 +99,12 @@ struct Operand {
 
   // How the loader's data arrives: bytes from the TMA, by copy_async, or by ordinary stores.
   static constexpr int TMA_BYTES = 0;
-  static constexpr bool COPIES = false, WRITES = false;
+  static constexpr bool COPIES = false, WRITES = false, MULTICAST = false;
 
-  // For a loader of patches: their size, how many threads fill them unless the TMA does, and whether threads then
-  // change them in place.
+  // For a loader of patches: their size, how many threads fill them unless the TMA does, whether threads then
+  // change them in place, and whether it asks for the next one to be brought to the L2 cache.
   static constexpr int PATCH_BYTES = 0, TRANSPOSING_THREADS = 0;
-  static constexpr bool CHANGES_PATCHES = false;
+  static constexpr bool CHANGES_PATCHES = false, PREFETCHES = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));

@@ -12,8 +12,9 @@ struct Box {
   static GK_FN const TensorMap* map(const A& args) {
     return &args.maps[MAP];
   }
+  template <ptx::Into TO>
   static GK_FN void load(u32 to, u32 barrier, const Point& p) {
-    ptx::load_box(to, map(*p.args), barrier, {int(Corner::get(p))...});
+    ptx::load_box<TO>(to, map(*p.args), barrier, {int(Corner::get(p))...});
   }
   static GK_FN void store(u32 from, const Point& p) { ptx::store_box(map(*p.args), from, {int(Corner::get(p))...}); }
 };
@@ -23,9 +24,10 @@ template <class Pixel, class... Tap>
 struct Window;
 template <int MAP, class... Corner, class... Tap>
 struct Window<Box<MAP, Corner...>, Tap...> : Box<MAP, Corner...> {
+  template <ptx::Into TO>
   static GK_FN void load(u32 to, u32 barrier, const Point& p) {
     const TensorMap* map = Window::map(*p.args);
-    ptx::load_window<sizeof...(Corner)>(to, map, barrier, {int(Corner::get(p))...}, {u16(Tap::get(p))...});
+    ptx::load_window<TO, sizeof...(Corner)>(to, map, barrier, {int(Corner::get(p))...}, {u16(Tap::get(p))...});
   }
 };
 
@@ -52,7 +54,12 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
     copy(to, Outer::CHUNK * LINE_BYTES, barrier, tile, step);
   }
 
+  GK_FN void prefetch(const Point& tile, const typename Steps::Cursor& step) const {
+    copy<ptx::Into::CACHE>(0, 0, 0, tile, step);
+  }
+
  protected:
+  template <ptx::Into TO = ptx::Into::BLOCK>
   GK_FN void copy(u32 to, u32 apart, u32 barrier, const Point& tile, const typename Steps::Cursor& step) const {
 #pragma unroll
     for (int i = 0; i < Outer::CHUNKS; i++) {
@@ -60,12 +67,23 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
 #pragma unroll
       for (int slot = 0; slot < GK_SLOTS; slot++) p.at[slot] = chunks[i][slot];
       Steps::place(p, step, 0);
-      Copy::load(to + i * apart, barrier, p);
+      Copy::template load<TO>(to + i * apart, barrier, p);
     }
   }
 
  private:
   Index chunks[Outer::CHUNKS][GK_SLOTS];
+};
+
+// For an operand whose tile both blocks of a pair need. They take turns to ask for a step, and each gets all of them.
+template <class Base>
+struct Multicast : Base {
+  static constexpr bool MULTICAST = true;
+
+  template <class Grid, class Cursor>
+  GK_FN void load(u32 to, u32 barrier, const Point& tile, const Cursor& step, u32) const {
+    this->template copy<ptx::Into::PAIR>(to, Base::Outer::CHUNK * LINE_BYTES, barrier, tile, step);
+  }
 };
 
 // Writes a staged panel as one box.

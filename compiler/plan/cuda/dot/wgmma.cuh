@@ -6,6 +6,7 @@
 //   PATCHES       the patches that shared memory holds
 //   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
+//   LEFT_AHEAD, RIGHT_AHEAD   the steps of an operand to bring to the L2 cache while the kernel before still runs
 //   PROMOTES      each step is summed apart and then added to the totals, since the tensor cores truncate their sums
 //   LOADER_REGISTERS, GROUP_REGISTERS   how to share the registers out, or 0 to leave them even
 #pragma once
@@ -13,6 +14,7 @@
 #include "gk/dot/fold.cuh"
 #include "gk/dot/gate.cuh"
 #include "gk/dot/patch.cuh"
+#include "gk/dot/repair.cuh"
 #include "gk/dot/ring.cuh"
 #include "gk/dot/split.cuh"
 #include "gk/dot/stacked.cuh"
@@ -36,6 +38,8 @@ class WgmmaSchedule {
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
   static constexpr bool PING_PONG = Plan::PING_PONG, CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
   static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
+  // Whether blocks are launched in pairs that share an operand. A stage is then empty once both have read it.
+  static constexpr bool PAIRED = Left::MULTICAST || Right::MULTICAST;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.
   static constexpr bool ROUNDS = same<typename Plan::T, f32> && (COPIES || WRITES);
@@ -97,6 +101,7 @@ class WgmmaSchedule {
           if (Windowed::Shape::starts(tile.step)) {
             const u32 patch = patches.buffer(), barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
             if (fills_patches) {
+              if constexpr (Windowed::PREFETCHES) prefetch_next_patch(windowed(left, right), tile, thread);
               // The patch's place may not come free before those steps are multiplied.
               if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
               patches.wait_until_emptied();
@@ -113,10 +118,11 @@ class WgmmaSchedule {
         if (!fills_stages) continue;
         stages.wait_until_emptied();
         const u32 barrier = stages.filled();
+        const bool has_turn = (step + ptx::block()) % 2 == 0;
         const auto fill = [&](bool by_tma) GK_INLINED {
-          if (with_left && (Left::TMA_BYTES > 0) == by_tma)
+          if (with_left && (!Left::MULTICAST || has_turn) && (Left::TMA_BYTES > 0) == by_tma)
             left.template load<Grid>(left_at(step), barrier, tile.point, tile.step, thread);
-          if (with_right && (Right::TMA_BYTES > 0) == by_tma)
+          if (with_right && (!Right::MULTICAST || has_turn) && (Right::TMA_BYTES > 0) == by_tma)
             right.template load<Grid>(right_at(step), barrier, tile.point, tile.step, thread);
         };
         if (TMA_BYTES > 0 && leads && ptx::elect()) {
@@ -141,6 +147,31 @@ class WgmmaSchedule {
     if constexpr (COPIES) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
+    }
+    // The block must last until the other has made its last arrivals here.
+    if constexpr (PAIRED)
+      for (int i = 0; i < Plan::STAGES * leads; i++, stages.advance()) stages.wait_until_emptied();
+  }
+
+  GK_FN void prefetch_next_patch(const Windowed& loader, Work tile, u32 thread) const {
+    tile.step.digits[Plan::Steps::RUNS - 1]++;
+    if (!Plan::Steps::contains(tile.point, tile.step)) {
+      if (tile.index + ptx::blocks() >= Work::count(args)) return;
+      tile = Work(args, tile.index + ptx::blocks());
+    }
+    if (tile.steps > 0) loader.prefetch_patch(tile.point, tile.step, thread);
+  }
+
+  // The L2 cache is coherent, so this is safe even if the kernel before is still storing to that memory.
+  template <class From, int STEPS>
+  GK_FN void prefetch_first_steps() const {
+    if constexpr (STEPS > 0 && !Plan::Probe::LOADS) {
+      Work tile(args, ptx::block());
+      From loader;
+      loader.start(tile.point, 0);
+#pragma unroll 1
+      for (Index step = 0; step < min(tile.steps, Index(STEPS)); step++, tile.advance())
+        loader.prefetch(tile.point, tile.step);
     }
   }
 
@@ -190,6 +221,7 @@ class WgmmaSchedule {
     u32 held_stage = 0, held_patch = 0;
     const auto release = [&]() GK_INLINED {
       if (signals && held_stage) ptx::barrier_arrive(held_stage);
+      if (PAIRED && signals && held_stage) ptx::barrier_arrive_in(ptx::block() % 2 ^ 1, held_stage);
       if (PATCH_BYTES > 0 && signals && held_patch) ptx::barrier_arrive(held_patch);
     };
     pin(totals);
@@ -249,7 +281,7 @@ class WgmmaSchedule {
       }
       multiply(tile, totals, group);
       if (!tile.is_wanted) continue;
-      Plan::Bundle::repair(tile, totals, group);
+      if constexpr (Plan::REPAIRS) repair(tile, totals, group);
       epilogue.run(tile, totals, group);
     }
     epilogue.finish(group);
@@ -271,7 +303,7 @@ class WgmmaSchedule {
     const u32 group = ptx::uniform(ptx::thread() / 128), thread = ptx::thread() % 128;
     if (ptx::thread() == 0) {
       constexpr int WARPS = PING_PONG ? 4 : 4 * GROUPS;
-      stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
+      stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS * (PAIRED ? 2 : 1));
       patches.init(CHANGES_PATCHES ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
       for (int i = 0; i < CHANGES_PATCHES * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(order_barriers, 4);
@@ -283,6 +315,11 @@ class WgmmaSchedule {
       Epilogue::prepare(args);
     }
     ptx::sync_block();
+    if constexpr (PAIRED) ptx::sync_cluster();
+    if (ptx::uniform(ptx::thread() / 32) == 4 * GROUPS && ptx::elect()) {
+      prefetch_first_steps<Left, Plan::LEFT_AHEAD>();
+      prefetch_first_steps<Right, Plan::RIGHT_AHEAD>();
+    }
     ptx::follow_previous_kernel();
     if (group == GROUPS) {
       if constexpr (Plan::GROUP_REGISTERS > 0) ptx::shrink_registers<Plan::LOADER_REGISTERS>();

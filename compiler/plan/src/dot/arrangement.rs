@@ -276,9 +276,9 @@ impl Arranged {
         // Wide patches are larger, and worth it only where memory runs along them: the operand's, or the output's.
         let runs_along = |memory: &Strided| memory.address().coefficient(self.axes[0].slot) == 1;
         let needs_transpose = self.memory.as_ref().is_some_and(runs_along);
-        let wide =
-            self.axes[0].extent > 32 && (needs_transpose || product.stores.first().is_some_and(|s| runs_along(&s.1)));
-        let widths = [(8, !needs_transpose), (64, wide)].into_iter().filter(|width| width.1 && !self.transposed);
+        let stores_along = self.axes[0].extent > 32 && product.stores.first().is_some_and(|s| runs_along(&s.1));
+        let wide = (power_of_two(self.axes[0].extent).clamp(16, 64), needs_transpose || stores_along);
+        let widths = [(8, !needs_transpose), wide].into_iter().filter(|width| width.1 && !self.transposed);
         let patches = widths.filter_map(|(width, _)| ranked(Cut::Patches(width)));
         cuts.extend(patches.filter(|operand| operand.wanted_rank > best));
         cuts

@@ -111,6 +111,7 @@ fn diagonal<'a>(
     let repack = Repack::diagonal(&problem, memory.as_ref()?, (batch, bundle.number, size), sides)?;
     (*memory, *copy) = (Some(repack.to.clone()), Some(repack));
     (product.stores, product.bundle) = (vec![(site, bundle.restate(&output, outer, wide_outer))], Some(bundle));
+    product.has_zeros = true;
     Some((problem, product))
 }
 
@@ -139,11 +140,6 @@ impl Bundle {
             }
         }
         memory
-    }
-
-    /// Whether an operand has zeros between the products, so that a split of the sum could not be repaired.
-    pub fn has_zeros(&self) -> bool {
-        self.widened.len() == 1
     }
 
     /// The spec's coordinate that a slot runs through.

@@ -1,7 +1,6 @@
 //! An arrangement with a shape of tile, and all that follows from the two.
 
 use super::arrangement::{Arranged, Arrangement};
-use super::bundle::Bundle;
 use super::loader::Loader;
 use super::output::Epilogue;
 use super::patch::TransposeWork;
@@ -44,6 +43,8 @@ pub struct Config<'a> {
     pub patches: i64,
     /// The side whose operand is loaded once, and stays in shared memory.
     pub stays: Option<usize>,
+    /// The side whose operand pairs of blocks load together.
+    pub multicast: Option<usize>,
     /// Whether it leaves more room to the L1 cache than it must.
     pub lean: bool,
 }
@@ -63,7 +64,10 @@ impl<'a> Config<'a> {
                 leans.flat_map(move |lean| {
                     let plain = Self { lean, ..plain };
                     let variants = (0..=2).map(move |waves| plain.split(waves)).chain([plain.all_early()]);
-                    variants.filter_map(|config| config?.fit())
+                    variants
+                        .filter_map(|config| config?.fit())
+                        .flat_map(|config| [Some(config), config.paired()])
+                        .flatten()
                 })
             })
         })
@@ -75,8 +79,8 @@ impl<'a> Config<'a> {
             .output
             .as_ref()
             .map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups, output.plainly_early()));
-        let (splits, waves, stages, patches, stays, lean) = (1, 0, 0, 0, None, false);
-        Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, lean }
+        let (splits, waves, stages, patches, stays, multicast, lean) = (1, 0, 0, 0, None, None, false);
+        Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, multicast, lean }
     }
 
     pub fn problem(&self) -> &'a Problem<'a> {
@@ -96,10 +100,8 @@ impl<'a> Config<'a> {
             let (places, steps) = (self.places(), self.sides.steps.1);
             let splits = (waves * places / self.tiles()).clamp(1, cdiv(steps, 2));
             (self.splits, self.waves, self.epilogue) = (cdiv(steps, cdiv(steps, splits)), waves, Epilogue::Split);
-            let is_whole = self.patch_bytes() > 0
-                || product.scopes.len() > 1
-                || problem.sweep.is_some()
-                || product.bundle.as_ref().is_some_and(Bundle::has_zeros);
+            let is_whole =
+                self.patch_bytes() > 0 || product.scopes.len() > 1 || problem.sweep.is_some() || product.has_zeros;
             if self.splits == 1 || is_whole || self.warpgroups.is_ping_pong() && waves == 1 {
                 return None;
             }
@@ -317,8 +319,9 @@ impl<'a> Config<'a> {
         let [rows, columns] = &arrangement.operands;
         let swapped = if rows.first { "" } else { " swapped" };
         let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
+        let band = if arrangement.product.has_zeros { " band" } else { "" };
         let bundle =
-            arrangement.product.bundle.as_ref().map_or(String::new(), |bundle| format!(" bundle{}", bundle.size));
+            arrangement.product.bundle.as_ref().map_or(band.into(), |bundle| format!(" bundle{}", bundle.size));
         format!("{},{}{swapped}{bundle} sum{run}", self.rows.name(rows), self.columns.name(columns))
     }
 
@@ -327,7 +330,12 @@ impl<'a> Config<'a> {
         let warpgroups = format!("{groups}{}x{resident}", if self.warpgroups.is_ping_pong() { "p" } else { "c" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
         let is_early = self.sides.output.as_ref().is_some_and(|output| self.epilogue.early() > output.plainly_early());
-        let ways = [(self.lean, "lean "), (self.problem().sweep.is_some(), "fold "), (is_early, "early ")];
+        let ways = [
+            (self.multicast.is_some(), "multicast "),
+            (self.lean, "lean "),
+            (self.problem().sweep.is_some(), "fold "),
+            (is_early, "early "),
+        ];
         let ways: String = ways.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
         let end = format!("{ways}{}{waves}", self.epilogue.name());
         let schedule = self.sides.arrangement.schedule.name();
@@ -342,6 +350,7 @@ impl<'a> Config<'a> {
             loader(self) == loader(other),
             self.warpgroups == other.warpgroups,
             self.splits > 1 && other.splits > 1,
+            self.multicast.is_some() && other.multicast.is_some(),
         ];
         0.012 * same.into_iter().map(f64::from).sum::<f64>()
     }

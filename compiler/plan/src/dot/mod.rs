@@ -7,6 +7,7 @@
 //! kernel merges, or, if the sweep makes factors of them, a block walks through the turns as a [`chain`].
 
 mod arrangement;
+mod band;
 mod bundle;
 mod chain;
 mod config;
@@ -87,13 +88,16 @@ fn plan_product(
         return Ok(());
     }
 
-    // A bundle trades work for width, which only the tensor cores can afford.
+    // A bundle or a band trades work for width, which only the tensor cores can afford.
     let is_plain =
         product.scopes.len() == 1 && problem.sweep.is_none() && product.gate.is_none() && product.dtype.is_float();
-    let bundles = if schedule == Schedule::Fma || !is_plain { Vec::new() } else { bundle::all(problem, &product) };
+    let mut widened = Vec::new();
+    if schedule != Schedule::Fma && is_plain {
+        widened.extend(bundle::all(problem, &product).into_iter().chain(band::reading(problem, &product)));
+    }
     let transformed = transform::reading(problem, &product).filter(|_| schedule == Schedule::Wgmma);
     let own = transformed.iter().chain([&product]).map(|product| (problem, product));
-    let readings = bundles.iter().map(|(problem, product)| (problem, product)).chain(own);
+    let readings = widened.iter().map(|(problem, product)| (problem, product)).chain(own);
     let arrangements =
         best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
     let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(arrangement, familiar.is_empty())).collect();

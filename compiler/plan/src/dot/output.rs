@@ -76,16 +76,18 @@ impl<'p> Output<'p> {
         let (along, down) = if transposed { (sides[0], sides[1]) } else { (sides[1], sides[0]) };
         let packet = memory.packet_width(along.first_run());
         let is_gated_along = product.gate.as_ref().is_some_and(|gate| gate.varies_along(along));
+        let [direct, finished] =
+            [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
+        // Where only a few columns are neighbours, and the next row's follow them, a line of a panel is scattered.
         let staged = ((transposed || near(column)) && !is_gated_along)
-            .then(|| (transposed, Traffic::by_lines(memory, 64, packet, &along.chunks, &down.chunks)));
+            .then(|| (transposed, Traffic::by_lines(memory, 64, packet, &along.chunks, &down.chunks)))
+            .filter(|(_, traffic)| traffic.sectors <= 2.0 * direct.sectors);
 
         let is_plain =
             staged.is_some() && packet == memory.widest() && (transposed || along.first_run().axes.len() == 1);
         let interleaves = is_alone && kept && memory.dtype != DType::F64 && !is_plain && product.gate.is_none();
         let phases =
             Some(row).filter(|&phases| interleaves && can_interleave(memory, sides.map(Side::first_run), phases));
-        let [direct, finished] =
-            [([8, 4], 2), ([1, 32], 4)].map(|(threads, apart)| Traffic::of_totals(memory, sides, threads, apart));
         let lies_alike = |load: &&Strided| {
             let is_large = load.address().has(down.first_run().first());
             load.dtype.is_float() && load.element_bytes() == 2 && is_large && load.packet_width(along.first_run()) > 1

@@ -18,9 +18,9 @@ pub struct Patch {
     tap: Linear,
     /// The points in each row of the chunk.
     pub width: i64,
-    /// The lines in each row of the patch, and its rows.
-    pub across: i64,
-    pub down: i64,
+    /// The lines in each row of the patch, and in all.
+    across: i64,
+    pub lines: i64,
 }
 
 /// Memory that runs along a patch's rows, and so has to be transposed on its way.
@@ -67,7 +67,7 @@ impl Patch {
         if tapped(&line) || !cuts.iter().any(tapped) && !is_changed {
             return Err(Obstacle::TapsAstray);
         }
-        let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1)?;
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1, false)?;
         cuts.insert(0, line);
         Ok((patch, Copy::of_box(memory, cuts)?))
     }
@@ -88,10 +88,10 @@ impl Patch {
         if taps.iter().any(|&slot| cuts[1].dim.index.has(slot)) {
             return Err(Obstacle::TapsAstray);
         }
-        let mut patch = Self::widen(problem, &memory, &mut cuts[..1], &taps, memory.widest())?;
+        let mut patch = Self::widen(problem, &memory, &mut cuts[..1], &taps, memory.widest(), false)?;
         check_edges(&memory, &edges, &cuts)?;
         let used = round_up(patch.across, 16);
-        (patch.across, cuts[0].length) = (round_up(used, 64), 64);
+        (patch.across, patch.lines, cuts[0].length) = (round_up(used, 64), round_up(used, 64), 64);
         cuts[0].dim.index.terms.push((problem.spare_slot(PLACE[0]), 1));
         memory.name.push_str(" transposed");
         Ok((patch, TmaTranspose { copy: Copy::of_box(memory, cuts)?, used }))
@@ -125,7 +125,7 @@ impl Patch {
         let strides = memory.dims.iter().chain(cuts[1..].iter().map(|cut| &cut.dim)).map(|dim| dim.stride);
         let sizes = starts.iter().map(|term| term.1).chain(strides).chain([row.size, runs[0].tile]);
         let width = alignment(memory.alignment_at(memory.offset), sizes);
-        let patch = Self::widen(problem, &memory, &mut cuts, &taps, width)?;
+        let patch = Self::widen(problem, &memory, &mut cuts, &taps, width, runs.len() > 1 && runs[0].count() == 1)?;
         for (Cut { mut dim, .. }, place) in cuts.into_iter().zip(PLACE) {
             dim.index.terms.push((problem.spare_slot(place), 1));
             dim.range = (-1, dim.size);
@@ -136,12 +136,20 @@ impl Patch {
     }
 
     /// Lengthens the cuts of a chunk to hold every tap, and the first to whole packets. `rest` is the other dimensions.
+    ///
+    /// If a row of the chunk `spans` all its points, and has room for the tensor's row and a border, it need not grow.
+    /// The zeros that start the next row then serve as this one's other border:
+    ///
+    /// ```text
+    /// 0 0 a b c d e f | 0 0 g h i j k l | 0 0
+    /// ```
     fn widen(
         problem: &Problem<'_>,
         rest: &Strided,
         cuts: &mut [Cut],
         taps: &[Slot],
         packet: i64,
+        spans: bool,
     ) -> Result<Self, Obstacle> {
         if rest.dims.iter().any(|dim| taps.iter().any(|&slot| dim.index.has(slot))) {
             return Err(Obstacle::TapsAstray);
@@ -150,8 +158,8 @@ impl Patch {
             return Err(Obstacle::StridedWindow);
         }
         let (width, points) = (cuts[0].length, product(cuts.iter().map(|cut| cut.length)));
-        let (mut tap, mut lines) = (Linear::default(), 1);
-        for (cut, packet) in cuts.iter_mut().zip([packet, 1]) {
+        let (mut tap, mut lines, mut overhang) = (Linear::default(), 1, 0);
+        for (cut, (packet, spans)) in cuts.iter_mut().zip([(packet, spans), (1, false)]) {
             let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
             let (low, high) = moves.range(|slot| problem.slots[slot].range);
             if high - low > LONGEST_BOX {
@@ -159,23 +167,29 @@ impl Patch {
             }
             let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
             cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
-            cut.length = round_up(cut.length + high - low, packet);
+            let (first, last) = (cut.dim.index.constant, cut.dim.range.1);
+            if spans && cut.dim.index.terms.len() == 1 && cut.dim.size <= first + cut.length && last < cut.length {
+                overhang = round_up(high - low, packet);
+            } else {
+                cut.length = round_up(cut.length + high - low, packet);
+            }
             tap = tap.plus(lines, &moves.shifted(-low));
             lines *= cut.length;
         }
         if lines * 2 > points * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
             return Err(Obstacle::LittleOverlap);
         }
-        Ok(Self { tap, width, across: cuts[0].length, down: lines / cuts[0].length })
+        Ok(Self { tap, width, across: cuts[0].length, lines: lines + overhang })
     }
 
-    pub fn lines(&self) -> i64 {
-        self.across * self.down
+    /// Whether each 8 of so many neighbouring points start equally far from the last 8, as one wgmma descriptor needs.
+    pub fn is_even_over(&self, points: i64) -> bool {
+        self.width == 8 || self.width == self.across || self.width % points == 0
     }
 
     /// As a `gk::Patch`, for the side that the plan calls `outer`.
     pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
-        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.down)
+        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.lines)
     }
 }
 
@@ -191,7 +205,7 @@ impl RegisterTranspose {
     pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> TransposeWork {
         let blocks = cdiv(8 * lines / self.width, threads);
         let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
-        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 8 }
+        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 24 }
     }
 
     fn block_registers(&self) -> i64 {

@@ -29,6 +29,8 @@ pub struct Product {
     pub stores: Vec<(usize, Strided)>,
     pub gate: Option<Gate>,
     pub bundle: Option<Bundle>,
+    /// Whether an operand is a copy with zeros where the spec has no terms. See `gk::repair`.
+    pub has_zeros: bool,
     /// The bytes that the grid moves besides its operands.
     pub other_bytes: f64,
     /// The instructions that compute one term's factors, those that each result goes through, and those of its loops.
@@ -119,6 +121,7 @@ impl Product {
             stores: regular_stores(problem, false).unwrap_or_default(),
             gate: None,
             bundle: None,
+            has_zeros: false,
             other_bytes: 0.0,
             term_work: work::of_scope(problem, scope) + work::of_loops(problem, scope, |_| true),
             result_work: work::of_scope(problem, 0),

@@ -45,15 +45,18 @@ impl Side {
             let chunks = operand.chunks(size)?;
             let loader = Loader::new(problem, *schedule, operand, &chunks, steps);
             let (usable, traffic) = match &loader {
-                // One wgmma descriptor covers all the columns, so their groups of 8 must be evenly spaced.
+                // One wgmma descriptor covers 64 rows, and one all the columns.
                 Loader::Halo(patch, _)
                 | Loader::Transformed(patch, ..)
                 | Loader::TmaTransposed(patch, _)
                 | Loader::RegisterTransposed(patch, _) => {
-                    (side == 0 || size == extent && [8, size].contains(&patch.width), Traffic::default())
+                    let usable =
+                        if side == 0 { patch.is_even_over(64) } else { size == extent && patch.is_even_over(size) };
+                    (usable, Traffic::default())
                 }
                 Loader::Computed => {
-                    (!operand.transposed && product.bundle.is_none() && operand.transform.is_none(), Traffic::default())
+                    let is_as_written = product.bundle.is_none() && !product.has_zeros && operand.transform.is_none();
+                    (!operand.transposed && is_as_written, Traffic::default())
                 }
                 Loader::Converted(_) => {
                     let work = (extent * product.depth() / 128) as f64 * product.term_work;
@@ -96,13 +99,11 @@ impl Side {
 
     /// The lines in the patches of all its chunks.
     pub fn patch_lines(&self) -> i64 {
-        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * patch.lines())
+        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * patch.lines)
     }
 
     pub fn patch_bytes(&self) -> i64 {
-        self.loader
-            .patch()
-            .map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines(), 8) * LINE_BYTES)
+        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines, 8) * LINE_BYTES)
     }
 
     /// The registers in which each of `threads` threads keeps its part of a gather's addresses, or of a conversion's loads.

@@ -6,13 +6,14 @@ use super::arrangement::{Arranged, Arrangement};
 use super::config::Config;
 use super::loader::Loader;
 use super::side::Side;
+use super::tma::Copy;
 use crate::code::{Code, cpp};
 use crate::linear::Slot;
 use crate::point::Finish;
 use crate::repack::Repack;
 use crate::source::Draft;
 use crate::tiling::{Run, count_of};
-use crate::{Kernel, Plan, Schedule, TensorMap, power_of_two};
+use crate::{Buffer, Kernel, Plan, Schedule, TensorMap, power_of_two};
 
 /// The spare slots that number a tile.
 pub const ROW: usize = 3;
@@ -78,6 +79,7 @@ impl Config<'_> {
                 cpp!("Folded", self.lanes(), self.loads(&[]), self.panel_width(), parts.clone(), column, epilogue);
         }
         plan.using("Epilogue", epilogue)
+            .constant("REPAIRS", arrangement.product.has_zeros)
             .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.warpgroups.groups)
             .constant("M_TILES", self.warpgroups.m_tiles)
@@ -106,15 +108,32 @@ impl Config<'_> {
                 .constant("DRAINS", self.drains())
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
+                .constant("LEFT_AHEAD", self.steps_ahead(self.rows))
+                .constant("RIGHT_AHEAD", self.steps_ahead(self.columns))
                 .constant("PING_PONG", self.warpgroups.is_ping_pong())
                 .constant("PROMOTES", self.promotes())
                 .constant("LOADER_REGISTERS", loader)
                 .constant("GROUP_REGISTERS", group);
             draft.defines = wgmma_defines(&[self.columns.width()]);
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
-            draft.blocks = self.lasting_blocks();
+            (draft.blocks, draft.paired) = (self.lasting_blocks(), self.multicast.is_some());
         }
         problem.kernel(Draft { plan, ..draft })
+    }
+
+    /// The steps of a side's operand to prefetch before the previous kernel has ended. Only the op's inputs have any,
+    /// since that kernel is likely to be writing the rest.
+    fn steps_ahead(&self, side: &Side) -> i64 {
+        let bound = self.problem().bound;
+        let is_input = |copy: &Copy| match copy.map.buffer {
+            Buffer::View(view) => bound.op.inputs().any(|input| input == bound.grid.views[view.0].tensor),
+            Buffer::Scratch => false,
+        };
+        match &side.loader {
+            Loader::Box(copy) | Loader::Window(copy) if is_input(copy) => 2,
+            Loader::Halo(_, copy) | Loader::Transformed(_, copy, _) if is_input(copy) => 1,
+            _ => 0,
+        }
     }
 
     fn finish_kernel(&self) -> Kernel {
@@ -139,6 +158,9 @@ impl Config<'_> {
         let (arrangement, side) = (self.sides.arrangement, [self.rows, self.columns][position]);
         let (operand, names) = (&arrangement.operands[position], [["Rows", "Columns"][position], "Steps"]);
         let first = self.loader(arrangement, operand, side, &side.loader, names, maps);
+        if self.multicast == Some(position) {
+            return cpp!("Multicast", first);
+        }
         let stack = |below: Code, (loader, operand): (&Loader, Arranged)| {
             cpp!("Stacked", below, self.loader(arrangement, &operand, side, loader, names, maps))
         };

@@ -18,6 +18,7 @@ u32 thread();
 u32 block();
 u32 blocks();
 void sync_block();
+void sync_cluster();
 void sync_group(int barrier);
 void follow_previous_kernel();
 void expect_previous_kernel_done();
@@ -49,13 +50,15 @@ void mma(Operand type, void* total, const u32* a, u32 b0, u32 b1);
 // barriers.cc
 void barrier_init(u32 address, int arrivals);
 void barrier_arrive(u32 address, int expected_bytes);
+void barrier_arrive_in(u32 rank, u32 address);
 void barrier_arrive_after_copies(u32 address);
 void barrier_wait(u32 address, u32 parity);
 
 // tma.cc
+enum class Into { BLOCK, PAIR, CACHE };
 void prefetch_map(const void* map);
-void load_box(u32 to, const void* map, u32 barrier, int rank, const int* corner);
-void load_window(u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap);
+void load_box(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner);
+void load_window(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap);
 void store_box(const void* map, u32 from, int rank, const int* corner);
 void wait_for_stores(u32 pending);
 
@@ -66,7 +69,8 @@ struct Form {
   bool transpose_a, transpose_b, adds;
 };
 void wgmma_begin();
-// The left operand is the descriptor `a`, unless a thread gives its four `words`. Those are read when the multiply ends.
+// The left operand is the descriptor `a`, unless a thread gives its four `words`. Those are read when the multiply
+// ends.
 void wgmma(const Form& form, void* total, u64 a, const u32* words, u64 b);
 void wgmma_commit();
 void wgmma_wait(u32 pending);

@@ -55,7 +55,7 @@ Line line_at(const TensorMap& map, const Place& at) {
     if (at[i] < 0 || at[i] >= map.sizes[i]) return {};
     line.global += at[i] * map.strides[i - 1];
   }
-  expect_global(line.global, line.bytes);
+  expect_allocated(line.global, line.bytes);
   return line;
 }
 
@@ -91,7 +91,7 @@ std::vector<Line> window_lines(const TensorMap& map, int rank, const int* corner
   return lines;
 }
 
-void start_load(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
+void load_lines(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
   const u32 bytes = lines.size() * LINE;
   memset(shared_at(to, bytes, LINE), POISON, bytes);
   expect_fenced(barrier, "the TMA");
@@ -104,6 +104,13 @@ void start_load(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lin
       for (u32 i = 0; i < LINE; i += 16, address += 16) memcpy(shared_at(swizzle(address), 16, 16), data + i, 16);
     }
   });
+}
+
+void start_load(Into into, u32 to, u32 barrier, const TensorMap& map, const std::vector<Line>& lines) {
+  if (into == Into::CACHE) return;
+  expect_previous_kernel_done();
+  if (into == Into::BLOCK) return load_lines(to, barrier, map, lines);
+  for (u32 rank : {0, 1}) act_in(rank, [&] { load_lines(to, barrier, map, lines); });
 }
 
 void finish_store(const Store& store) {
@@ -152,33 +159,35 @@ std::array<u64, 16> encode(TensorMap map) {
 
 void prefetch_map(const void* map) { decode_map(map); }
 
-void load_box(u32 to, const void* map, u32 barrier, int rank, const int* corner) {
-  start_load(to, barrier, decode_map(map), box_lines(map_for(map, rank, false, corner), rank, corner));
+void load_box(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner) {
+  start_load(into, to, barrier, decode_map(map), box_lines(map_for(map, rank, false, corner), rank, corner));
 }
 
-void load_window(u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap) {
-  start_load(to, barrier, decode_map(map), window_lines(map_for(map, rank, true, corner), rank, corner, tap));
+void load_window(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap) {
+  start_load(into, to, barrier, decode_map(map), window_lines(map_for(map, rank, true, corner), rank, corner, tap));
 }
 
 void store_box(const void* map, u32 from, int rank, const int* corner) {
   for (int i = 0; i < rank; i++) REQUIRE(corner[i] >= 0, "a store's corner has the negative coordinate %d", corner[i]);
+  expect_previous_kernel_done();
   Store store{from, box_lines(map_for(map, rank, false, corner), rank, corner)};
   for (const Line& line : store.lines) REQUIRE(line.bytes % 16 == 0, "a store is clipped within a unit of 16 bytes");
   const u32 bytes = store.lines.size() * LINE;
   shared_at(from, bytes, LINE);
   for (u32 i = 0; i < bytes; i += 16) expect_fenced(from + i, "the TMA");
-  stores[thread()].operations.push_back(std::move(store));
-  stores[thread()].commit();
+  stores[seat()].operations.push_back(std::move(store));
+  stores[seat()].commit();
 }
 
 void wait_for_stores(u32 pending) {
-  InFlight<Store>& started = stores[thread()];
+  InFlight<Store>& started = stores[seat()];
   for (const u64 due = started.due(pending); started.finished < due;) finish_store(started.pop());
 }
 
 void finish_stores() {
-  for (const auto& [thread, started] : stores)
-    REQUIRE(started.operations.empty(), "block %u ends while a store of thread %u reads it", block(), thread);
+  for (const auto& [seat, started] : stores)
+    REQUIRE(started.operations.empty(), "block %u ends while a store of thread %u reads it",
+            block() + seat / BLOCK_SEATS, seat % BLOCK_SEATS);
   stores.clear();
 }
 

@@ -30,7 +30,7 @@ impl<'a> Prover<'a> {
     pub fn new<'f>(atoms: &'a Atoms, place: &'a Place, facts: impl IntoIterator<Item = &'f Form>) -> Self {
         let varying = place.coords.iter().filter(|coord| coord.extents.value().is_none());
         let below_extents = varying.map(|coord| coord.extent.minus(&coord.value).offset(-1));
-        let mut facts: Vec<_> = facts.into_iter().cloned().chain(below_extents).collect();
+        let mut facts: Vec<_> = facts.into_iter().map(tightened).chain(below_extents).collect();
         let rounding: Vec<_> = facts.iter().flat_map(|fact| rounding_facts(atoms, fact)).collect();
         facts.extend(rounding);
         Self { atoms, place, facts, steps_left: 0, was_cut_short: false }
@@ -140,6 +140,13 @@ const MOST_MULTIPLIER: i128 = 1 << 48;
 
 fn is_modest(form: &Form) -> bool {
     form.terms.iter().map(|&(_, coefficient)| coefficient).chain([form.constant]).all(|number| number.abs() < 1 << 70)
+}
+
+/// The same fact with its constant rounded down to a multiple of all its coefficients, as the rest of it is.
+fn tightened(fact: &Form) -> Form {
+    let common =
+        fact.terms.iter().try_fold(0, |all, &(_, coefficient)| integer::gcd(all, coefficient.try_into().ok()?));
+    fact.offset(-fact.constant.rem_euclid(common.unwrap_or(1).max(1).into()))
 }
 
 /// The least positive `(scale, weight)` with `in_goal * scale == in_fact * weight`.

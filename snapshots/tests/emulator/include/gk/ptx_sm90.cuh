@@ -7,11 +7,14 @@ static_assert(__CUDA_ARCH__ == 900);
 namespace gk::ptx {
 
 using machine::barrier_arrive_after_copies;
+using machine::barrier_arrive_in;
 using machine::barrier_init;
 using machine::barrier_wait;
 using machine::elect;
 using machine::fence_async;
+using machine::Into;
 using machine::prefetch_map;
+using machine::sync_cluster;
 using machine::wgmma_begin;
 using machine::wgmma_commit;
 
@@ -27,16 +30,16 @@ GK_FN void grow_registers() {
   machine::set_registers(REGISTERS, true);
 }
 
-template <int RANK>
+template <Into TO = Into::BLOCK, int RANK>
 GK_FN void load_box(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK]) {
   static_assert(RANK >= 2 && RANK <= 5);
-  machine::load_box(to, map, barrier, RANK, c);
+  machine::load_box(TO, to, map, barrier, RANK, c);
 }
 
-template <int RANK>
+template <Into TO, int RANK>
 GK_FN void load_window(u32 to, const TensorMap* map, u32 barrier, const int (&c)[RANK], const u16 (&tap)[RANK - 2]) {
   static_assert(RANK >= 3 && RANK <= 5);
-  machine::load_window(to, map, barrier, RANK, c, tap);
+  machine::load_window(TO, to, map, barrier, RANK, c, tap);
 }
 
 template <int RANK>
