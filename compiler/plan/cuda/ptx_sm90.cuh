@@ -12,21 +12,6 @@ GK_FN void barrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// Arrives at the barrier with this address in a block of the cluster.
-GK_FN void barrier_arrive_in(u32 rank, u32 barrier) {
-  asm volatile(
-      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
-      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
-      "r"(rank)
-      : "memory");
-}
-
-// Waits for every thread of the cluster, and then sees the barriers that they have initialised.
-GK_FN void sync_cluster() {
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
-                   : "memory");
-}
-
 // Arrives, and makes the phase also wait for this many bytes from the TMA.
 GK_FN void barrier_expect(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -72,9 +57,8 @@ GK_FN void grow_registers() {
 
 GK_FN void prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
-// Where the TMA copies to: this block's shared memory; the same place in both blocks of its pair, each of whose
-// barriers counts the bytes; or only the L2 cache.
-enum class Into { BLOCK, PAIR, CACHE };
+// Where the TMA copies to: this block's shared memory, or only the L2 cache.
+enum class Into { BLOCK, CACHE };
 
 // A copy by the TMA, in the `mode` of its map, from the place `at` and with the taps `by`.
 // clang-format off
@@ -83,10 +67,6 @@ enum class Into { BLOCK, PAIR, CACHE };
     if constexpr (TO == Into::BLOCK)                                                                            \
       GK_COPY("cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"     \
               " [%0], [%1, " at "], [%2]" by ";", __VA_ARGS__);                                                 \
-    if constexpr (TO == Into::PAIR)                                                                             \
-      GK_COPY("{ .reg .b16 both; mov.b16 both, 3;\n"                                                            \
-              "cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"     \
-              ".multicast::cluster [%0], [%1, " at "], [%2]" by ", both; }", __VA_ARGS__);                      \
     if constexpr (TO == Into::CACHE)                                                                            \
       GK_COPY("cp.async.bulk.prefetch.tensor." #rank "d.L2.global" mode " [%1, " at "]" by ";", __VA_ARGS__);   \
   }

@@ -30,8 +30,6 @@ pub struct Draft {
     /// The function to call with the kernel's parameter.
     pub entry: Code,
     pub blocks: i64,
-    /// Whether they are launched in clusters of two.
-    pub paired: bool,
     pub threads: i64,
     /// How many blocks a multiprocessor should hold, which bounds their registers.
     pub resident: i64,
@@ -77,7 +75,7 @@ impl Problem<'_> {
             source: code.0,
             blocks: u32::try_from(draft.blocks).unwrap_or(u32::MAX),
             threads: draft.threads as u32,
-            cluster: if draft.paired { 2 } else { 1 },
+            cluster: 1,
             shared_bytes: draft.shared_bytes as u32,
             maps: draft.maps,
             wiring: None,

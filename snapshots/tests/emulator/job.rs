@@ -31,6 +31,7 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn build(plan: &'a Plan, target: &Target, sizes: Sizes) -> Result<Self, String> {
         let modules = plan.kernels.iter().map(|kernel| {
+            assert_eq!(kernel.cluster, 1, "the runner has no clusters");
             if kernel.shared_bytes > target.shared_per_block {
                 return Err(format!("the card lacks {} bytes of shared memory", kernel.shared_bytes));
             }
@@ -84,7 +85,7 @@ impl<'a> Job<'a> {
         stream.word(self.modules.len());
         for (kernel, (module, passed)) in self.plan.kernels.iter().zip(&self.modules) {
             stream.text(module.as_os_str().as_encoded_bytes());
-            [self.sm, kernel.blocks, kernel.threads, kernel.shared_bytes, kernel.cluster]
+            [self.sm, kernel.blocks, kernel.threads, kernel.shared_bytes]
                 .into_iter()
                 .for_each(|word| stream.word(word));
             let place = |buffer: Buffer| if let Buffer::View(view) = buffer { views[view.0] } else { scratch };

@@ -99,7 +99,7 @@ struct Operand {
 
   // How the loader's data arrives: bytes from the TMA, by copy_async, or by ordinary stores.
   static constexpr int TMA_BYTES = 0;
-  static constexpr bool COPIES = false, WRITES = false, MULTICAST = false;
+  static constexpr bool COPIES = false, WRITES = false;
 
   // For a loader of patches: their size, how many threads fill them unless the TMA does, whether threads then
   // change them in place, and whether it asks for the next one to be brought to the L2 cache.

@@ -75,17 +75,6 @@ struct Tma : Operand<T, Outer, TRANSPOSED> {
   Index chunks[Outer::CHUNKS][GK_SLOTS];
 };
 
-// For an operand whose tile both blocks of a pair need. They take turns to ask for a step, and each gets all of them.
-template <class Base>
-struct Multicast : Base {
-  static constexpr bool MULTICAST = true;
-
-  template <class Grid, class Cursor>
-  GK_FN void load(u32 to, u32 barrier, const Point& tile, const Cursor& step, u32) const {
-    this->template copy<ptx::Into::PAIR>(to, Base::Outer::CHUNK * LINE_BYTES, barrier, tile, step);
-  }
-};
-
 // Writes a staged panel as one box.
 template <class Copy>
 struct BoxWriter {

@@ -38,8 +38,6 @@ class WgmmaSchedule {
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
   static constexpr bool PING_PONG = Plan::PING_PONG, CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
   static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
-  // Whether blocks are launched in pairs that share an operand. A stage is then empty once both have read it.
-  static constexpr bool PAIRED = Left::MULTICAST || Right::MULTICAST;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.
   static constexpr bool ROUNDS = same<typename Plan::T, f32> && (COPIES || WRITES);
@@ -118,11 +116,10 @@ class WgmmaSchedule {
         if (!fills_stages) continue;
         stages.wait_until_emptied();
         const u32 barrier = stages.filled();
-        const bool has_turn = (step + ptx::block()) % 2 == 0;
         const auto fill = [&](bool by_tma) GK_INLINED {
-          if (with_left && (!Left::MULTICAST || has_turn) && (Left::TMA_BYTES > 0) == by_tma)
+          if (with_left && (Left::TMA_BYTES > 0) == by_tma)
             left.template load<Grid>(left_at(step), barrier, tile.point, tile.step, thread);
-          if (with_right && (!Right::MULTICAST || has_turn) && (Right::TMA_BYTES > 0) == by_tma)
+          if (with_right && (Right::TMA_BYTES > 0) == by_tma)
             right.template load<Grid>(right_at(step), barrier, tile.point, tile.step, thread);
         };
         if (TMA_BYTES > 0 && leads && ptx::elect()) {
@@ -148,9 +145,6 @@ class WgmmaSchedule {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
     }
-    // The block must last until the other has made its last arrivals here.
-    if constexpr (PAIRED)
-      for (int i = 0; i < Plan::STAGES * leads; i++, stages.advance()) stages.wait_until_emptied();
   }
 
   GK_FN void prefetch_next_patch(const Windowed& loader, Work tile, u32 thread) const {
@@ -221,7 +215,6 @@ class WgmmaSchedule {
     u32 held_stage = 0, held_patch = 0;
     const auto release = [&]() GK_INLINED {
       if (signals && held_stage) ptx::barrier_arrive(held_stage);
-      if (PAIRED && signals && held_stage) ptx::barrier_arrive_in(ptx::block() % 2 ^ 1, held_stage);
       if (PATCH_BYTES > 0 && signals && held_patch) ptx::barrier_arrive(held_patch);
     };
     pin(totals);
@@ -303,7 +296,7 @@ class WgmmaSchedule {
     const u32 group = ptx::uniform(ptx::thread() / 128), thread = ptx::thread() % 128;
     if (ptx::thread() == 0) {
       constexpr int WARPS = PING_PONG ? 4 : 4 * GROUPS;
-      stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS * (PAIRED ? 2 : 1));
+      stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
       patches.init(CHANGES_PATCHES ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
       for (int i = 0; i < CHANGES_PATCHES * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(order_barriers, 4);
@@ -315,7 +308,6 @@ class WgmmaSchedule {
       Epilogue::prepare(args);
     }
     ptx::sync_block();
-    if constexpr (PAIRED) ptx::sync_cluster();
     if (ptx::uniform(ptx::thread() / 32) == 4 * GROUPS && ptx::elect()) {
       prefetch_first_steps<Left, Plan::LEFT_AHEAD>();
       prefetch_first_steps<Right, Plan::RIGHT_AHEAD>();

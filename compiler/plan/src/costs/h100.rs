@@ -16,8 +16,6 @@ pub const H100: Costs = Costs {
     l2_idle: 86.0,
     step_latency: 1430.0,
     block_start: 600.0,
-    pair_start: 1000.0,
-    multicast_bytes: 0.75,
     stored_sector: 3.0,
     partial_sector: 12.0,
     partial_line: 15.0,

@@ -51,10 +51,6 @@ costs! {
     step_latency,
     /// From a block's start to its first multiply.
     block_start,
-    /// More for a pair of blocks, which wait for each other at their start and their end.
-    pair_start,
-    /// What a byte that they load together costs each, against one of its own.
-    multicast_bytes,
     /// The accesses to the L2 cache for each sector that is stored.
     stored_sector,
     /// More for one that is stored in part.

@@ -43,8 +43,6 @@ pub struct Config<'a> {
     pub patches: i64,
     /// The side whose operand is loaded once, and stays in shared memory.
     pub stays: Option<usize>,
-    /// The side whose operand pairs of blocks load together.
-    pub multicast: Option<usize>,
     /// Whether it leaves more room to the L1 cache than it must.
     pub lean: bool,
 }
@@ -64,10 +62,7 @@ impl<'a> Config<'a> {
                 leans.flat_map(move |lean| {
                     let plain = Self { lean, ..plain };
                     let variants = (0..=2).map(move |waves| plain.split(waves)).chain([plain.all_early()]);
-                    variants
-                        .filter_map(|config| config?.fit())
-                        .flat_map(|config| [Some(config), config.paired()])
-                        .flatten()
+                    variants.filter_map(|config| config?.fit())
                 })
             })
         })
@@ -79,8 +74,8 @@ impl<'a> Config<'a> {
             .output
             .as_ref()
             .map_or(Epilogue::Direct, |output| output.epilogue([rows, columns], warpgroups, output.plainly_early()));
-        let (splits, waves, stages, patches, stays, multicast, lean) = (1, 0, 0, 0, None, None, false);
-        Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, multicast, lean }
+        let (splits, waves, stages, patches, stays, lean) = (1, 0, 0, 0, None, false);
+        Self { sides, rows, columns, warpgroups, epilogue, splits, waves, stages, patches, stays, lean }
     }
 
     pub fn problem(&self) -> &'a Problem<'a> {
@@ -330,12 +325,7 @@ impl<'a> Config<'a> {
         let warpgroups = format!("{groups}{}x{resident}", if self.warpgroups.is_ping_pong() { "p" } else { "c" });
         let waves = if self.waves > 0 { self.waves.to_string() } else { String::new() };
         let is_early = self.sides.output.as_ref().is_some_and(|output| self.epilogue.early() > output.plainly_early());
-        let ways = [
-            (self.multicast.is_some(), "multicast "),
-            (self.lean, "lean "),
-            (self.problem().sweep.is_some(), "fold "),
-            (is_early, "early "),
-        ];
+        let ways = [(self.lean, "lean "), (self.problem().sweep.is_some(), "fold "), (is_early, "early ")];
         let ways: String = ways.into_iter().filter_map(|(applies, word)| applies.then_some(word)).collect();
         let end = format!("{ways}{}{waves}", self.epilogue.name());
         let schedule = self.sides.arrangement.schedule.name();
@@ -350,7 +340,6 @@ impl<'a> Config<'a> {
             loader(self) == loader(other),
             self.warpgroups == other.warpgroups,
             self.splits > 1 && other.splits > 1,
-            self.multicast.is_some() && other.multicast.is_some(),
         ];
         0.012 * same.into_iter().map(f64::from).sum::<f64>()
     }

@@ -62,9 +62,6 @@ fn cycles(config: &Config<'_>) -> f64 {
     let mut loads =
         [0, 1].map(|side| load(config, [config.rows, config.columns][side], &sides.arrangement.operands[side]));
     let once = config.stays.map_or((0.0, 0.0), |side| std::mem::take(&mut loads[side]));
-    if let Some(side) = config.multicast {
-        loads[side].0 *= costs.multicast_bytes;
-    }
     let (bytes, issue) = (loads[0].0 + loads[1].0, loads[0].1 + loads[1].1);
     let l2 = bytes / (costs.l2_busy / busy).min(costs.l2_idle);
     let latency = costs.step_latency / ((config.stages - 1) as f64 * blocks);
@@ -78,8 +75,7 @@ fn cycles(config: &Config<'_>) -> f64 {
     let starts = if config.is_wgmma() { 1.0 } else { rounds / together };
     let first_step = busiest(&[step, issue + once.1, blocks * (bytes + once.0) / costs.l2_busy]);
     let first_tile = if config.stays.is_some() { steps * (first_step - step) } else { 0.0 };
-    let pairing = if config.multicast.is_some() { costs.pair_start } else { 0.0 };
-    starts * costs.block_start + pairing + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
+    starts * costs.block_start + first_tile + (tiles * sum + epilogue).max(rounds * (sum + epilogue))
 }
 
 /// The time of a step whose parts overlap well.

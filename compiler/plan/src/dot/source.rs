@@ -116,7 +116,7 @@ impl Config<'_> {
                 .constant("GROUP_REGISTERS", group);
             draft.defines = wgmma_defines(&[self.columns.width()]);
             (draft.header, draft.entry) = ("dot/wgmma", "run_wgmma<Grid, Plan>".into());
-            (draft.blocks, draft.paired) = (self.lasting_blocks(), self.multicast.is_some());
+            draft.blocks = self.lasting_blocks();
         }
         problem.kernel(Draft { plan, ..draft })
     }
@@ -158,9 +158,6 @@ impl Config<'_> {
         let (arrangement, side) = (self.sides.arrangement, [self.rows, self.columns][position]);
         let (operand, names) = (&arrangement.operands[position], [["Rows", "Columns"][position], "Steps"]);
         let first = self.loader(arrangement, operand, side, &side.loader, names, maps);
-        if self.multicast == Some(position) {
-            return cpp!("Multicast", first);
-        }
         let stack = |below: Code, (loader, operand): (&Loader, Arranged)| {
             cpp!("Stacked", below, self.loader(arrangement, &operand, side, loader, names, maps))
         };

@@ -3,7 +3,6 @@
 use gk_ir::integer::gcd;
 
 use super::config::Config;
-use super::loader::Loader;
 use crate::linear::Slot;
 use crate::product;
 use crate::strided::Strided;
@@ -47,25 +46,6 @@ impl Config<'_> {
         let is_staged = [self.rows, self.columns][self.lighter()].patch_bytes() == 0;
         let is_regular = |&slot: &Slot| !self.problem().steers(slot) && self.interleaves(slot);
         (repeats && is_staged && batch.iter().all(is_regular)).then(|| self.lighter())
-    }
-
-    /// With its blocks in pairs, if each even tile and the next have one of their operands in common.
-    pub fn paired(mut self) -> Option<Self> {
-        let (sides, lighter) = ([self.rows, self.columns], self.lighter());
-        let varying = if sides[lighter].tiles > 1 { lighter } else { 1 - lighter };
-        let (shared, side) = (1 - varying, sides[1 - varying]);
-        let can_multicast = matches!(side.loader, Loader::Box(_) | Loader::Window(_))
-            && side.stacked.is_empty()
-            && self.stays != Some(shared)
-            && !self.gathers();
-        let are_alike = || {
-            sides[varying].tiles % 2 == 0
-                && self.sides.arrangement.product.gate.is_none()
-                && self.batch_order().0.is_empty()
-        };
-        let applies = can_multicast && self.warpgroups.resident == 1 && are_alike() && self.lasting_blocks() % 2 == 0;
-        self.multicast = Some(shared);
-        applies.then_some(self)
     }
 
     /// The blocks of a kernel whose blocks stay for many tiles.

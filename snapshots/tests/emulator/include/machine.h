@@ -18,7 +18,6 @@ u32 thread();
 u32 block();
 u32 blocks();
 void sync_block();
-void sync_cluster();
 void sync_group(int barrier);
 void follow_previous_kernel();
 void expect_previous_kernel_done();
@@ -50,12 +49,11 @@ void mma(Operand type, void* total, const u32* a, u32 b0, u32 b1);
 // barriers.cc
 void barrier_init(u32 address, int arrivals);
 void barrier_arrive(u32 address, int expected_bytes);
-void barrier_arrive_in(u32 rank, u32 address);
 void barrier_arrive_after_copies(u32 address);
 void barrier_wait(u32 address, u32 parity);
 
 // tma.cc
-enum class Into { BLOCK, PAIR, CACHE };
+enum class Into { BLOCK, CACHE };
 void prefetch_map(const void* map);
 void load_box(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner);
 void load_window(Into into, u32 to, const void* map, u32 barrier, int rank, const int* corner, const u16* tap);

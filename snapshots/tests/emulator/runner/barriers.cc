@@ -12,7 +12,7 @@ constexpr u64 BARRIER_MARK = 0xffffba22ffffba22;
 constexpr int MOST_COUNTED = (1 << 20) - 1;
 
 struct Signal {
-  u32 seat;
+  u32 thread;
   int bytes;
   std::function<void()> deliver;
 };
@@ -35,11 +35,10 @@ struct Barrier {
   }
 };
 
-// By their block's rank and their address.
-std::map<std::pair<u32, u32>, Barrier> barriers;
+std::map<u32, Barrier> barriers;
 
 Barrier& barrier_at(u32 address) {
-  const auto found = barriers.find({rank(), address});
+  const auto found = barriers.find(address);
   REQUIRE(found != barriers.end(), "there is no barrier at %d", int(address - SHARED_BASE));
   REQUIRE(!memcmp(shared_at(address, 8, 8), &BARRIER_MARK, 8), "the barrier at %u was overwritten",
           address - SHARED_BASE);
@@ -51,15 +50,10 @@ Barrier& barrier_at(u32 address) {
 void barrier_init(u32 address, int arrivals) {
   REQUIRE(arrivals > 0 && arrivals <= MOST_COUNTED, "a barrier cannot count %d arrivals", arrivals);
   memcpy(access_shared(address, 8, 8), &BARRIER_MARK, 8);
-  REQUIRE(barriers.emplace(std::pair(rank(), address), Barrier{arrivals, arrivals}).second,
-          "a barrier is initialised twice");
+  REQUIRE(barriers.emplace(address, Barrier{arrivals, arrivals}).second, "a barrier is initialised twice");
 }
 
 void barrier_arrive(u32 address, int expected_bytes) { barrier_at(address).count(1, expected_bytes); }
-
-void barrier_arrive_in(u32 rank, u32 address) {
-  act_in(rank, [&] { barrier_arrive(address, 0); });
-}
 
 void barrier_arrive_after_copies(u32 address) {
   signal_later(address, 0, [count = copies_started()] { finish_copies(count); });
@@ -73,7 +67,7 @@ void barrier_wait(u32 address, u32 parity) {
 }
 
 void signal_later(u32 address, int bytes, std::function<void()> deliver) {
-  barrier_at(address).signals.push_back({seat(), bytes, std::move(deliver)});
+  barrier_at(address).signals.push_back({thread(), bytes, std::move(deliver)});
 }
 
 bool deliver_awaited_signal() {
@@ -82,7 +76,7 @@ bool deliver_awaited_signal() {
     if (!barrier.awaited || barrier.signals.empty()) continue;
     for (; barrier.awaited && !barrier.signals.empty(); barrier.signals.pop_front()) {
       const Signal& signal = barrier.signals.front();
-      act_as(signal.seat, [&] {
+      act_as(signal.thread, [&] {
         signal.deliver();
         barrier.count(signal.bytes == 0, -signal.bytes);
       });
@@ -93,17 +87,16 @@ bool deliver_awaited_signal() {
 }
 
 void describe_barriers() {
-  for (const auto& [place, barrier] : barriers)
+  for (const auto& [address, barrier] : barriers)
     if (barrier.awaited)
       fprintf(stderr, "the barrier at %u, in a phase of parity %u, lacks %d of %d arrivals and %d bytes\n",
-              place.second - SHARED_BASE, barrier.parity, barrier.missing_arrivals, barrier.arrivals,
-              barrier.missing_bytes);
+              address - SHARED_BASE, barrier.parity, barrier.missing_arrivals, barrier.arrivals, barrier.missing_bytes);
 }
 
 void finish_barriers() {
-  for (const auto& [place, barrier] : barriers)
-    REQUIRE(barrier.signals.empty(), "block %u ends with copies on their way to the barrier at %u",
-            block() + place.first, place.second - SHARED_BASE);
+  for (const auto& [address, barrier] : barriers)
+    REQUIRE(barrier.signals.empty(), "block %u ends with copies on their way to the barrier at %u", block(),
+            address - SHARED_BASE);
   barriers.clear();
 }
 

@@ -89,7 +89,7 @@ Function* find(void* module, const char* name) {
 void run_kernel() {
   void* module = dlopen(read_list<std::string>().c_str(), RTLD_NOW);
   REQUIRE(module, "%s", dlerror());
-  launch = {u32(read_word()), u32(read_word()), u32(read_word()), u32(read_word()), u32(read_word())};
+  launch = {u32(read_word()), u32(read_word()), u32(read_word()), u32(read_word())};
   launch.enter = find<void(const void*)>(module, "emulator_enter");
 
   u32 most_threads, least_blocks;
@@ -104,9 +104,7 @@ void run_kernel() {
   REQUIRE(bytes == 8 * words.size() && bytes <= sizeof parameter, "the kernel takes %u bytes, and is given %zu", bytes,
           8 * words.size());
   launch.args = memcpy(parameter, words.data(), bytes);
-  REQUIRE(launch.cluster <= MOST_RANKS && launch.blocks % launch.cluster == 0,
-          "cannot launch %u blocks in clusters of %u", launch.blocks, launch.cluster);
-  for (u32 first = 0; first < launch.blocks; first += launch.cluster) run_cluster(first);
+  for (u32 index = 0; index < launch.blocks; index++) run_block(index);
 }
 
 }  // namespace

@@ -7,11 +7,11 @@ namespace machine {
 namespace {
 
 constexpr u32 MOST_SHARED = 228 * 1024;
-alignas(1024) char shared_memory[MOST_RANKS][MOST_SHARED];
+alignas(1024) char shared_memory[MOST_SHARED];
 
 // How many fences the block has run, and by 16-byte unit how many it had run at the last ordinary access.
 // So any thread's fence counts, which is kinder than a card.
-u32 fences[MOST_RANKS], fences_at_access[MOST_RANKS][MOST_SHARED / 16];
+u32 fences, fences_at_access[MOST_SHARED / 16];
 
 struct Copy {
   u32 to, bytes;
@@ -23,11 +23,9 @@ std::vector<InFlight<Copy>> copies;
 
 void reset_memory() {
   REQUIRE(launch.shared_bytes <= MOST_SHARED, "no card has %u bytes of shared memory", launch.shared_bytes);
-  for (u32 rank = 0; rank < launch.cluster; rank++) {
-    memset(shared_memory[rank], POISON, launch.shared_bytes);
-    fences[rank]++;
-  }
-  copies.resize((launch.cluster - 1) * BLOCK_SEATS + launch.threads);
+  memset(shared_memory, POISON, launch.shared_bytes);
+  fences++;
+  copies.resize(launch.threads);
   for (auto& started : copies) {
     started.operations.clear();
     started.group_ends.clear();
@@ -39,20 +37,20 @@ char* shared_at(u32 address, u32 bytes, u32 alignment) {
   REQUIRE(offset >= 0 && offset + bytes <= launch.shared_bytes,
           "%u bytes at %lld are outside the %u bytes of shared memory", bytes, offset, launch.shared_bytes);
   REQUIRE((address & (alignment - 1)) == 0, "shared memory at %lld is not aligned to %u", offset, alignment);
-  return shared_memory[rank()] + offset;
+  return shared_memory + offset;
 }
 
 void* access_shared(u32 address, u32 bytes, u32 alignment) {
   char* place = shared_at(address, bytes, alignment);
-  fences_at_access[rank()][(address - SHARED_BASE) / 16] = fences[rank()];
+  fences_at_access[(address - SHARED_BASE) / 16] = fences;
   return place;
 }
 
-void fence_async() { fences[rank()]++; }
+void fence_async() { fences++; }
 
 void expect_fenced(u32 address, const char* what) {
   shared_at(address, 1, 1);
-  REQUIRE(fences_at_access[rank()][(address - SHARED_BASE) / 16] != fences[rank()],
+  REQUIRE(fences_at_access[(address - SHARED_BASE) / 16] != fences,
           "%s uses shared memory at %u with no fence_async since an ordinary access", what, address - SHARED_BASE);
 }
 
@@ -76,20 +74,20 @@ void copy_async(u32 to, const void* from, u32 bytes, bool wanted) {
     memcpy(copy.data, from, bytes);
   }
   memset(shared_at(to, bytes, bytes), POISON, bytes);
-  copies[seat()].operations.push_back(copy);
+  copies[thread()].operations.push_back(copy);
   if (launch.architecture < 80) finish_copies(copies_started());
 }
 
-u64 copies_started() { return copies[seat()].started(); }
+u64 copies_started() { return copies[thread()].started(); }
 
 void finish_copies(u64 count) {
-  for (auto& started = copies[seat()]; started.finished < count && !started.operations.empty();) {
+  for (auto& started = copies[thread()]; started.finished < count && !started.operations.empty();) {
     const Copy copy = started.pop();
     memcpy(access_shared(copy.to, copy.bytes, copy.bytes), copy.data, copy.bytes);
   }
 }
 
-void commit_copies() { copies[seat()].commit(); }
-void wait_for_copies(u32 pending) { finish_copies(copies[seat()].due(pending)); }
+void commit_copies() { copies[thread()].commit(); }
+void wait_for_copies(u32 pending) { finish_copies(copies[thread()].due(pending)); }
 
 }  // namespace machine

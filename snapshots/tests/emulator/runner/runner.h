@@ -50,7 +50,7 @@ struct InFlight {
 };
 
 struct Launch {
-  u32 architecture, blocks, threads, shared_bytes, cluster;
+  u32 architecture, blocks, threads, shared_bytes;
   u32 registers;  // Of each thread, at the start.
   void (*enter)(const void* args);
   const void* args;
@@ -58,19 +58,13 @@ struct Launch {
 extern Launch launch;
 
 // threads.cc
-// The blocks of a cluster run together. A thread's seat numbers it among all of theirs, with room for full blocks.
-constexpr u32 MOST_RANKS = 2, BLOCK_SEATS = 1024, SEATS = MOST_RANKS * BLOCK_SEATS;
-u32 seat();
-inline u32 rank() { return seat() / BLOCK_SEATS; }
-void run_cluster(u32 first_block);
-// Has `act` take effect in a block of the cluster, which must still be running.
-void act_in(u32 rank, const std::function<void()>& act);
+void run_block(u32 index);
 // Lets other threads run for as long as `word` has this value.
 void wait_while(const u32& word, u32 value, const char* what);
 // Waits for all of the warp to give an item, and has one lane resolve them.
 void meet_warp(const char* what, void* item, void (*resolve)(void* const* items));
 // Puts `act` down to another thread, in any fault that it has.
-void act_as(u32 seat, const std::function<void()>& act);
+void act_as(u32 thread, const std::function<void()>& act);
 
 template <class Item, void (*RESOLVE)(Item* const*)>
 void meet_warp(const char* what, Item& item) {

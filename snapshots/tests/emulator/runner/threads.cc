@@ -1,4 +1,4 @@
-// A cluster's threads, as fibers. A warp runs for as long as it can, so that warps drift as far apart as they may.
+// A block's threads, as fibers. A warp runs for as long as it can, so that warps drift as far apart as they may.
 #include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -39,20 +39,15 @@ struct WarpMeeting : Meeting {
   void* items[32];
 };
 
-Fiber scheduler, fibers[SEATS];
+Fiber scheduler, fibers[1024];
 u32 running = NOBODY;
 
-struct ClusterState {
-  u32 first_block, free_registers[MOST_RANKS];
-  ThreadState threads[SEATS];
-  WarpMeeting warps[SEATS / 32];
-  Meeting barriers[MOST_RANKS][16], all;
+struct BlockState {
+  u32 index, free_registers;
+  ThreadState threads[1024];
+  WarpMeeting warps[32];
+  Meeting barriers[16];
 } state;
-
-bool has_ended(u32 rank) {
-  const ThreadState* threads = state.threads + rank * BLOCK_SEATS;
-  return std::all_of(threads, threads + launch.threads, [](const ThreadState& thread) { return thread.done; });
-}
 
 // Unlike swapcontext, these builtins make no system call. They must be in separate functions.
 [[noreturn, gnu::noipa]] void jump(Fiber& to) { __builtin_longjmp(to.resume, 1); }
@@ -95,9 +90,7 @@ bool run_lanes(u32 warp, bool backwards) {
   for (u32 lane = 0; lane < 32; lane++) {
     const u32 index = 32 * warp + (backwards ? 31 - lane : lane);
     ThreadState& thread = state.threads[index];
-    if (index % BLOCK_SEATS >= launch.threads || thread.done ||
-        (thread.awaited && *thread.awaited == thread.while_equal))
-      continue;
+    if (index >= launch.threads || thread.done || (thread.awaited && *thread.awaited == thread.while_equal)) continue;
     thread.awaited = nullptr;
     running = index;
     fibers[index].stack ? switch_fiber(scheduler, fibers[index]) : start_fiber(fibers[index]);
@@ -107,15 +100,14 @@ bool run_lanes(u32 warp, bool backwards) {
   return ran;
 }
 
-[[noreturn]] void report_deadlock(u32 rank) {
-  const ThreadState* threads = state.threads + rank * BLOCK_SEATS;
-  const auto doing = [&](u32 i) { return threads[i].done ? "the end" : threads[i].waits_for; };
+[[noreturn]] void report_deadlock() {
+  const auto doing = [](u32 i) { return state.threads[i].done ? "the end" : state.threads[i].waits_for; };
   for (u32 first = 0, end = 0; first < launch.threads; first = end) {
     while (end < launch.threads && doing(end) == doing(first)) end++;
     fprintf(stderr, "threads %u to %u are at %s\n", first, end - 1, doing(first));
   }
   describe_barriers();
-  fail("deadlock in block %u", state.first_block + rank);
+  fail("deadlock in block %u", state.index);
 }
 
 // The last to arrive calls `complete`.
@@ -127,7 +119,7 @@ void meet(Meeting& meeting, u32 count, const char* what, Complete complete) {
 }
 
 void say_who_runs() {
-  if (running != NOBODY) fprintf(stderr, "block %u, thread %u: ", block(), thread());
+  if (running != NOBODY) fprintf(stderr, "block %u, thread %u: ", state.index, running);
 }
 
 }  // namespace
@@ -147,21 +139,19 @@ void fail(const char* format, ...) {
   _exit(1);
 }
 
-void run_cluster(u32 first_block) {
-  state = {first_block};
+void run_block(u32 index) {
+  state = {index};
   reset_memory();
-  // A race shows in only one order of its two threads, so clusters take turns with the order.
-  const bool backwards = first_block / launch.cluster % 2;
+  // A race shows in only one order of its two threads, so blocks take turns with the order.
+  const bool backwards = index % 2;
   const u32 warps = (launch.threads + 31) / 32;
   for (bool ran = true; ran || deliver_awaited_signal();) {
     ran = false;
-    for (u32 i = 0; i < launch.cluster * warps; i++) {
-      const u32 nth = backwards ? launch.cluster * warps - 1 - i : i;
-      while (run_lanes(nth / warps * BLOCK_SEATS / 32 + nth % warps, backwards)) ran = true;
-    }
+    for (u32 i = 0; i < warps; i++)
+      while (run_lanes(backwards ? warps - 1 - i : i, backwards)) ran = true;
   }
-  for (u32 rank = 0; rank < launch.cluster; rank++)
-    if (!has_ended(rank)) report_deadlock(rank);
+  for (u32 i = 0; i < launch.threads; i++)
+    if (!state.threads[i].done) report_deadlock();
   finish_barriers();
   finish_stores();
   finish_multiplies();
@@ -184,35 +174,24 @@ void meet_warp(const char* what, void* item, void (*resolve)(void* const*)) {
   meet(warp, 32, what, [&] { resolve(warp.items); });
 }
 
-void act_as(u32 seat, const std::function<void()>& act) {
+void act_as(u32 thread, const std::function<void()>& act) {
   const u32 before = running;
-  running = seat;
+  running = thread;
   act();
   running = before;
 }
 
-void act_in(u32 rank, const std::function<void()>& act) {
-  REQUIRE(rank < launch.cluster, "the cluster has no block %u", rank);
-  REQUIRE(!has_ended(rank), "reaches the shared memory of a block that has ended");
-  act_as(rank * BLOCK_SEATS + thread(), act);
-}
-
-u32 seat() { return running; }
-u32 thread() { return running % BLOCK_SEATS; }
-u32 block() { return state.first_block + (running == NOBODY ? 0 : rank()); }
+u32 thread() { return running; }
+u32 block() { return state.index; }
 u32 blocks() { return launch.blocks; }
 
 void sync_block() {
-  meet(state.barriers[rank()][0], launch.threads, "sync_block", [] {});
-}
-
-void sync_cluster() {
-  meet(state.all, launch.cluster * launch.threads, "sync_cluster", [] {});
+  meet(state.barriers[0], launch.threads, "sync_block", [] {});
 }
 
 void sync_group(int barrier) {
   REQUIRE(barrier > 0 && barrier < 16, "there is no named barrier %d", barrier);
-  meet(state.barriers[rank()][barrier], 128, "sync_group", [] {});
+  meet(state.barriers[barrier], 128, "sync_group", [] {});
 }
 
 void follow_previous_kernel() { state.threads[running].follows = true; }
@@ -226,10 +205,9 @@ void set_registers(int count, bool grow) {
   const int more = count - (registers ? registers : int(launch.registers));
   REQUIRE(count % 8 == 0 && count >= 24 && count <= 256, "setmaxnreg cannot take %d", count);
   REQUIRE(grow ? more >= 0 : more <= 0, "setmaxnreg goes the wrong way, from %d to %d", count - more, count);
-  REQUIRE(thread() / 128 < launch.threads / 128, "setmaxnreg needs a whole warpgroup");
-  u32& free = state.free_registers[rank()];
-  while (int(free) < more) wait_while(free, free, "grow_registers");
-  free -= more;
+  REQUIRE(running / 128 < launch.threads / 128, "setmaxnreg needs a whole warpgroup");
+  while (int(state.free_registers) < more) wait_while(state.free_registers, state.free_registers, "grow_registers");
+  state.free_registers -= more;
   registers = count;
 }
 

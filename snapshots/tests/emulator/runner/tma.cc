@@ -91,7 +91,9 @@ std::vector<Line> window_lines(const TensorMap& map, int rank, const int* corner
   return lines;
 }
 
-void load_lines(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
+void start_load(Into into, u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
+  if (into == Into::CACHE) return;
+  expect_previous_kernel_done();
   const u32 bytes = lines.size() * LINE;
   memset(shared_at(to, bytes, LINE), POISON, bytes);
   expect_fenced(barrier, "the TMA");
@@ -104,13 +106,6 @@ void load_lines(u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lin
       for (u32 i = 0; i < LINE; i += 16, address += 16) memcpy(shared_at(swizzle(address), 16, 16), data + i, 16);
     }
   });
-}
-
-void start_load(Into into, u32 to, u32 barrier, const TensorMap& map, const std::vector<Line>& lines) {
-  if (into == Into::CACHE) return;
-  expect_previous_kernel_done();
-  if (into == Into::BLOCK) return load_lines(to, barrier, map, lines);
-  for (u32 rank : {0, 1}) act_in(rank, [&] { load_lines(to, barrier, map, lines); });
 }
 
 void finish_store(const Store& store) {
@@ -175,19 +170,18 @@ void store_box(const void* map, u32 from, int rank, const int* corner) {
   const u32 bytes = store.lines.size() * LINE;
   shared_at(from, bytes, LINE);
   for (u32 i = 0; i < bytes; i += 16) expect_fenced(from + i, "the TMA");
-  stores[seat()].operations.push_back(std::move(store));
-  stores[seat()].commit();
+  stores[thread()].operations.push_back(std::move(store));
+  stores[thread()].commit();
 }
 
 void wait_for_stores(u32 pending) {
-  InFlight<Store>& started = stores[seat()];
+  InFlight<Store>& started = stores[thread()];
   for (const u64 due = started.due(pending); started.finished < due;) finish_store(started.pop());
 }
 
 void finish_stores() {
-  for (const auto& [seat, started] : stores)
-    REQUIRE(started.operations.empty(), "block %u ends while a store of thread %u reads it",
-            block() + seat / BLOCK_SEATS, seat % BLOCK_SEATS);
+  for (const auto& [thread, started] : stores)
+    REQUIRE(started.operations.empty(), "block %u ends while a store of thread %u reads it", block(), thread);
   stores.clear();
 }
 

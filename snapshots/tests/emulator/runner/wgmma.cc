@@ -23,11 +23,11 @@ struct Multiplier {
 
 std::vector<Multiplier> multipliers;
 // By warpgroup, the multiplies that its foremost thread has started. The others must start the same.
-std::vector<Multiply> multiplies[SEATS / 128];
+std::vector<Multiply> multiplies[8];
 
 Multiplier& multiplier() {
-  multipliers.resize((launch.cluster - 1) * BLOCK_SEATS + launch.threads);
-  return multipliers[seat()];
+  multipliers.resize(launch.threads);
+  return multipliers[thread()];
 }
 
 // What a matrix descriptor says.
@@ -96,7 +96,7 @@ void finish_due(Multiplier* const* lanes) {
   for (int lane = 0; lane < 32; lane++)
     REQUIRE(lanes[lane]->due == lanes[0]->due, "the lanes of a warp wait for different multiplies");
   while (lanes[0]->totals.finished < lanes[0]->due)
-    finish_multiply(multiplies[seat() / 128][lanes[0]->totals.finished], lanes);
+    finish_multiply(multiplies[thread() / 128][lanes[0]->totals.finished], lanes);
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ void wgmma_begin() { multiplier().fenced = true; }
 void wgmma(const Form& form, void* total, u64 a, const u32* words, u64 b) {
   Multiplier& mine = multiplier();
   REQUIRE(mine.fenced, "wgmma takes registers over with no wgmma_begin");
-  std::vector<Multiply>& log = multiplies[seat() / 128];
+  std::vector<Multiply>& log = multiplies[thread() / 128];
   if (mine.totals.started() == log.size()) {
     const auto check = [](u32 address, int, int) { expect_fenced(address, "wgmma"); };
     if (!words) Matrix(a, form.transpose_a).for_each_unit(0, 64, check);
@@ -130,8 +130,7 @@ void wgmma_wait(u32 pending) {
 void finish_multiplies() {
   for (size_t i = 0; i < multipliers.size(); i++)
     REQUIRE(multipliers[i].totals.finished == multiplies[i / 128].size(),
-            "thread %zu of block %u ends before its warpgroup's multiplies", i % BLOCK_SEATS,
-            u32(block() + i / BLOCK_SEATS));
+            "thread %zu of block %u ends before its warpgroup's multiplies", i, block());
   multipliers.clear();
   for (auto& log : multiplies) log.clear();
 }

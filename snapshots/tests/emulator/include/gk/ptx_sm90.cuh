@@ -7,14 +7,12 @@ static_assert(__CUDA_ARCH__ == 900);
 namespace gk::ptx {
 
 using machine::barrier_arrive_after_copies;
-using machine::barrier_arrive_in;
 using machine::barrier_init;
 using machine::barrier_wait;
 using machine::elect;
 using machine::fence_async;
 using machine::Into;
 using machine::prefetch_map;
-using machine::sync_cluster;
 using machine::wgmma_begin;
 using machine::wgmma_commit;
 
