@@ -39,7 +39,7 @@ struct Interleaved : Unstaged {
     for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile += M_TILES) {
       const u32 row = group.row + 64 * m_tile;
       Point p = tile.point;
-      if (!Plan::Rows::place(p, row)) return;
+      if (!Plan::Rows::place(p, row)) continue;
       Target target = {};
       target.end = min(Plan::Rows::left(p, row), 64 * M_TILES) * PHASES;
       (Limit::clip(p, target.first, target.end), ...);
