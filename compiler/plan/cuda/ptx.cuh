@@ -116,7 +116,9 @@ GK_FN u32 round_pair(f32 low, f32 high) {
 
 // Rounds the bits of an f32 to TF32. The tensor cores would just drop the rest, which shrinks every product.
 GK_FN u32 round_to_tf32(u32 bits) {
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#elif __CUDA_ARCH__ >= 800
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
 #endif
   return bits;
@@ -163,12 +165,13 @@ GK_FN f32 min_or_nan(f32 a, f32 b) {
 #endif
 }
 
-// Starts copying 4, 8 or 16 bytes to shared memory; or zeros, without touching `from`, unless `wanted`.
-template <int BYTES>
-GK_FN void copy_async(u32 to, const void* from, bool wanted) {
+// Starts filling 4, 8 or 16 bytes of shared memory. The first `taken`, if they are `wanted`, are read from `from`, and
+// the others are zeros. With REREAD, even 16 bytes stay in the L1 cache.
+template <int BYTES, bool REREAD = false>
+GK_FN void copy_async(u32 to, const void* from, bool wanted, u32 taken = BYTES) {
 #if __CUDA_ARCH__ >= 800
-  const u32 bytes = wanted ? BYTES : 0;
-  if constexpr (BYTES == 16)
+  const u32 bytes = wanted ? taken : 0;
+  if constexpr (BYTES == 16 && !REREAD)
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
   else
     asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(bytes), "n"(BYTES));
@@ -176,7 +179,10 @@ GK_FN void copy_async(u32 to, const void* from, bool wanted) {
   struct alignas(BYTES) Bytes {
     u32 words[BYTES / 4];
   };
-  shared<Bytes>(to) = wanted ? *(const Bytes*)from : Bytes{};
+  Bytes packet = wanted ? *(const Bytes*)from : Bytes{};
+#pragma unroll
+  for (int i = 0; i < BYTES / 4; i++) packet.words[i] = 4 * i < taken ? packet.words[i] : 0;
+  shared<Bytes>(to) = packet;
 #endif
 }
 

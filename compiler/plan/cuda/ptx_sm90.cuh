@@ -118,10 +118,19 @@ GK_FN void wait_for_stores() {
 
 GK_FN void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 GK_FN void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until at most PENDING groups are unfinished. It is a loop that runs once, since within a basic block
+// CUDA 13.0's assembler can move reads of the totals to before the wait.
 template <int PENDING>
 GK_FN void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+  asm volatile(
+      "{ .reg .pred p; .reg .u32 blocks; mov.u32 blocks, %%nctaid.x; setp.eq.u32 p, blocks, 0;\n"
+      "AGAIN: wgmma.wait_group.sync.aligned %0; @p bra.uni AGAIN; }" ::"n"(PENDING)
+      : "memory");
 }
+
+// Waits for all but the last group, for a caller that will read no totals.
+GK_FN void wgmma_throttle() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
 // Keeps the compiler from moving a use of this accumulator across the fences above.
 GK_FN void pin(f32& total) { asm volatile("" : "+f"(total)::"memory"); }

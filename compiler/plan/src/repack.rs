@@ -35,7 +35,7 @@ impl Repack {
         let mut from = original.split(problem, false);
         let mut inner = from.take_own(slot)?;
         inner.padded = round_up(inner.size, power_of_two(inner.size).min(from.widest()));
-        from.dims.sort_by_key(|dim| dim.stride);
+        from.dims.sort_by_key(|dim| (dim.size > 1, dim.stride));
         from.dims.insert(0, inner);
         from.name = format!("{} repacked by {slot}", original.name);
 
@@ -44,12 +44,12 @@ impl Repack {
             dims.iter().enumerate().map(|(d, dim)| Dim::whole(own_slot(problem, d), dim.size, dim.stride)).collect();
         // With its border of zeros in the copy, a window's row of narrow pixels is one unguarded run of memory.
         let pixels = from.widest() / dims[0].padded;
-        if let Some(next) = dims.get_mut(1).filter(|next| pixels > 1 && next.is_guarded()) {
-            let (low, size) = (next.range.0, round_up(next.range.1 - next.range.0 + 1, pixels));
-            if size <= 2 * next.size {
-                let source = &mut from.dims[1];
+        for (d, dim) in dims.iter_mut().enumerate().filter(|(_, dim)| pixels > 1 && dim.is_guarded()) {
+            let (low, size) = (dim.range.0, round_up(dim.range.1 - dim.range.0 + 1, if d == 1 { pixels } else { 1 }));
+            if size <= 2 * dim.size {
+                let source = &mut from.dims[d];
                 (source.index.constant, source.range) = (low, (low, low + size - 1));
-                *next = Dim::new(size, 0, next.index.clone().shifted(-low), (0, size - 1));
+                *dim = Dim::new(size, 0, dim.index.clone().shifted(-low), (0, size - 1));
             }
         }
         let extents = dims.iter().map(|dim| dim.size).collect();

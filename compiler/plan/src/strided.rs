@@ -180,6 +180,13 @@ impl Strided {
         alignment(self.alignment_at(address.constant), others.chain([span, run.tile]))
     }
 
+    /// The same for a copy, whose packets may go past the end of the run's second coordinate.
+    pub fn ragged_width(&self, run: &Run) -> i64 {
+        let (exact, mut whole) = (self.packet_width(run), run.clone());
+        whole.axes.get_mut(1).into_iter().for_each(|axis| axis.limit = None);
+        if exact * self.element_bytes() >= 4 { self.packet_width(&whole).max(exact) } else { exact }
+    }
+
     pub fn guards(&self) -> impl Iterator<Item = (usize, &Dim)> {
         self.dims.iter().enumerate().filter(|(_, dim)| dim.is_guarded())
     }

@@ -8,6 +8,7 @@ use super::Rewrite;
 use super::draft::{Draft, Rewriter, as_var, axis};
 use super::polynomial::Polynomial;
 use super::slice::Site;
+use super::subpixel::within;
 
 /// The most `dot`s that share a tile. Each has its own accumulators.
 const MOST_SHARING: usize = 4;
@@ -52,10 +53,17 @@ impl Rewriter<'_> {
             [Some(a), Some(b)] if a == b => a.clone(),
             _ => super::materialize::holder(&ty),
         };
-        let is_plain = [left, right].map(|factor| self.plain(&site, factor).is_some());
-        let [left, right] = [(left, is_plain[1]), (right, is_plain[0])].map(|(factor, is_other_plain)| {
+        let (loads, mut lets) = ([left, right].map(|factor| self.plain(&site, factor)), Vec::new());
+        let [left, right] = [(left, &loads[1]), (right, &loads[0])].map(|(factor, other)| {
+            let bounds = other.as_ref().map_or(Vec::new(), |other| self.bounds(other));
+            if let Some((kept, inner)) = within(factor, &bounds).filter(|_| self.recipe.subpixel > 0) {
+                // The schedules drop these conditions, if the load itself does not depend on them.
+                let value = self.op.declare("factor", factor.ty.clone(), false);
+                lets.push(Stmt::Let(site.at, value, self.as_load(&site, inner, &elem, &summed)));
+                return Expr::select(kept, self.var(value), Expr::int(0, factor.ty.clone()), factor.ty.clone());
+            }
             if self.recipe.inline
-                && is_other_plain
+                && other.is_some()
                 && stored[0] == stored[1]
                 && self.transforms_a_load(&site, factor, &elem)
             {
@@ -66,6 +74,7 @@ impl Rewriter<'_> {
         });
         draft.change(dot, |stmt| {
             if let Stmt::Reduce(_, _, reduction) = stmt {
+                reduction.body.extend(lets.iter().cloned());
                 reduction.term = Term::Dot(left.clone(), right.clone());
             }
         });
@@ -160,7 +169,7 @@ impl Rewriter<'_> {
     }
 
     /// The factor as a load that the fast loaders take: its subscripts are affine, and it is zero outside its tensor.
-    fn plain(&self, site: &Site, factor: &Expr) -> Option<Expr> {
+    pub fn plain(&self, site: &Site, factor: &Expr) -> Option<Expr> {
         let (guards, value) = guards(self, site, factor);
         let ExprKind::Load(id, outside) = &value.kind else { return None };
         let (place, tensor) = (self.place(*id), &self.op.tensors[self.place(*id).view.tensor.0]);

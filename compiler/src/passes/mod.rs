@@ -10,6 +10,7 @@
 //! | `simplify` | Inlines index arithmetic, and turns an `if` that only chooses a value into an expression |
 //! | `strips` | Cuts a coordinate that is divided into its quotient and its remainder |
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
+//! | `subpixel` | Makes those phases the columns of one `dot` |
 //! | `unmask` | Moves a `dot` out of the masks round it |
 //! | `sweep` | Computes reductions over the same points in one pass, with the `dot`s inside them |
 //! | `stores` | Turns a store under a condition into a store of a chosen value |
@@ -35,6 +36,7 @@ mod simplify;
 pub(crate) mod slice;
 mod stores;
 mod strips;
+mod subpixel;
 mod sweep;
 mod unmask;
 mod window;
@@ -57,8 +59,8 @@ pub(crate) struct Recipe {
     phases: bool,
     /// Leaves the phases that have no taps to a grid with no `dot`.
     sparse: bool,
-    /// Makes the phases columns of one `dot`.
-    subpixel: bool,
+    /// How many of the last guards have their phases made columns of one `dot`.
+    subpixel: usize,
     sweep: bool,
     /// Keeps together what can share its loads: `dot`s with a common factor, or a reduction and the points that use it.
     pub(crate) share: bool,
@@ -79,6 +81,7 @@ pub(crate) enum Rewrite {
     Phases,
     Sparse,
     Subpixel,
+    Last,
     Sweep,
     Limbs,
     Split,
@@ -102,7 +105,7 @@ pub fn add_forms(op: &mut Op) {
             strips: true,
             phases: true,
             sparse: true,
-            subpixel: false,
+            subpixel: 0,
             sweep: true,
             share: true,
             inline: true,
@@ -132,7 +135,8 @@ pub fn add_forms(op: &mut Op) {
             pending.extend(used.contains(&Rewrite::Phases).then_some(Recipe { phases: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Sparse).then_some(Recipe { sparse: false, ..recipe }));
             let is_dense = used.contains(&Rewrite::Phases) && !used.contains(&Rewrite::Sparse) && !recipe.limbs;
-            pending.extend(is_dense.then_some(Recipe { subpixel: true, sparse: false, ..recipe }));
+            let subpixels = [1, usize::MAX].map(|subpixel| Recipe { subpixel, sparse: false, ..recipe });
+            pending.extend(subpixels.into_iter().filter(|_| is_dense));
             pending.extend(used.contains(&Rewrite::Sweep).then_some(Recipe { sweep: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Shared).then_some(Recipe { share: false, ..recipe }));
             pending.extend(used.contains(&Rewrite::Inline).then_some(Recipe { inline: false, ..recipe }));

@@ -14,11 +14,10 @@
 //! With fewer taps than phases, some points have no terms at all. The `sparse` form first stores at every point what an
 //! empty sum gives, in whole lines of memory, and then runs only the phases that have taps.
 //!
-//! If `s` divides `R`, every phase has as many taps. With one `k` for them all, and enough more `t` to make up for that, they
-//! also read the same inputs. The `subpixel` form then blocks `a`, so that the phases are columns of one `dot`.
-//!
 //! Where only the summed coordinate has the coefficient 1, as in `(r + c) % s == 0` for any `c`, the coordinates in `c`
 //! are unblocked instead, and the sum takes every `s`th `r` from `s * cdiv(c, s) - c` on.
+
+use std::collections::BTreeSet;
 
 use gk_ir::{Binary, Coord, Expr, ExprKind, Piece, Step, Stmt, Type, VarId};
 
@@ -28,11 +27,11 @@ use super::factors::guards;
 use super::polynomial::Polynomial;
 
 /// A condition `sum % s == 0` on the terms of a `dot`, and a summed coordinate `r` in it.
-struct Guard {
-    dot: VarId,
+pub struct Guard {
+    pub dot: VarId,
     sum: Polynomial,
-    s: Expr,
-    r: Coord,
+    pub s: Expr,
+    pub r: Coord,
 }
 
 /// The other parts of a guard's sum, as named above.
@@ -55,9 +54,10 @@ impl Rewriter<'_> {
         let (empty, mut masks, mut gaps) =
             (self.without_terms(draft).filter(|_| self.recipe.sparse), Vec::new(), Vec::new());
         let mut columns = Vec::new();
-        while let Some((guard, parts)) = self.find_guard(draft) {
+        while let Some((guard, parts, left)) = self.find_guard(draft) {
             match parts {
-                Parts::Sorted { p, d, c } if self.recipe.subpixel => {
+                Parts::Sorted { p, d, c } if left <= self.recipe.subpixel => {
+                    self.rewrites.extend((masks.len() > columns.len()).then_some(Rewrite::Last));
                     let (phase, mask) = self.align_phases(draft, guard, p, d, c);
                     columns.push(phase);
                     masks.push(mask);
@@ -101,16 +101,18 @@ impl Rewriter<'_> {
         (!empty.body.iter().any(|stmt| stmt.contains(may_move))).then_some(empty)
     }
 
-    fn find_guard(&self, draft: &Draft) -> Option<(Guard, Parts)> {
+    /// The first guard, and how many its `dot` has.
+    fn find_guard(&self, draft: &Draft) -> Option<(Guard, Parts, usize)> {
         draft.body.iter().filter(|stmt| self.is_product(stmt)).find_map(|stmt| {
             let dot = stmt.declared()?;
             let (site, reduction) = draft.find(dot)?;
             let site = site.inside(reduction);
             let all = reduction.term.exprs().into_iter().flat_map(|factor| guards(self, &site, factor).0);
-            let mut all = all.filter_map(|guard| self.parse(dot, &reduction.coords, &guard));
-            all.find_map(|guard| {
+            let all: Vec<_> = all.filter_map(|guard| self.parse(dot, &reduction.coords, &guard)).collect();
+            let count = all.iter().map(|guard| guard.r.var).collect::<BTreeSet<_>>().len();
+            all.into_iter().find_map(|guard| {
                 let parts = self.sorted(draft, &guard).or_else(|| self.unblocked(draft, &guard))?;
-                Some((guard, parts))
+                Some((guard, parts, count))
             })
         })
     }
@@ -159,7 +161,7 @@ impl Rewriter<'_> {
         self.take_steps(draft, &guard, &first, guard.steps_from(&first), None);
     }
 
-    fn require_coprime(&mut self, draft: &Draft, s: &Expr, d: &Polynomial) {
+    pub fn require_coprime(&mut self, draft: &Draft, s: &Expr, d: &Polynomial) {
         let is_unit = matches!(d.as_constant(), Some(1 | -1));
         let coprime = Expr::binary(Binary::Eq, Expr::binary(Binary::Gcd, s.clone(), d.expr()), 1.into());
         let conditions =
@@ -174,31 +176,32 @@ impl Rewriter<'_> {
         self.strides.push(s.clone());
     }
 
-    fn declare_part(&mut self, of: &Coord, word: &str) -> VarId {
+    pub fn declare_part(&mut self, of: &Coord, word: &str) -> VarId {
         let name = format!("{}_{word}", self.op.vars[of.var.0].name);
         self.op.declare(&name, Type::Index, false)
     }
 
     /// Makes the sum take `count` values of `r`, every `s`th from `first` on. `also` is another coordinate that has a
-    /// new value.
-    fn take_steps(
+    /// new value. It gives the value of `r`.
+    pub fn take_steps(
         &mut self,
         draft: &mut Draft,
         guard: &Guard,
         first: &Polynomial,
         count: Expr,
         also: Option<(VarId, Expr)>,
-    ) {
+    ) -> Expr {
         let (Guard { dot, r, s, .. }, i) = (guard, self.declare_part(&guard.r, "step"));
         let (stride, extent) = (Polynomial::of(s), Some(count));
         draft.change(*dot, |stmt| replace(stmt.coords_mut(), r.var, &Coord { var: i, extent: extent.clone() }));
 
         let tap = first.plus(&stride.times(&Polynomial::of(&self.var(i)))).expr();
-        let values = Vec::from_iter(also.into_iter().chain([(r.var, tap)]));
+        let values = Vec::from_iter(also.into_iter().chain([(r.var, tap.clone())]));
         let value_of =
             |expr: &Expr| values.iter().find(|(id, _)| as_var(expr) == Some(*id)).map(|(_, value)| value.clone());
         self.rewrite_body(&mut draft.body, &mut |_, expr| value_of(expr));
         self.rewrite_body(&mut draft.body, &mut |rewriter, expr| divide(rewriter, expr, &stride));
+        tap
     }
 
     /// Changes the draft's coordinates, and gives the condition that a point is one of the old ones.
@@ -224,55 +227,14 @@ impl Rewriter<'_> {
         self.take_steps(draft, &guard, &first, guard.steps_from(&first), Some((p.var, point.clone())));
         Expr::binary(Binary::In, point, points)
     }
-
-    /// The same, so that all phases read the same inputs. It also gives the phase's coordinate.
-    fn align_phases(
-        &mut self,
-        draft: &mut Draft,
-        guard: Guard,
-        p: Coord,
-        d: Polynomial,
-        c: Polynomial,
-    ) -> (Coord, Expr) {
-        self.require_coprime(draft, &guard.s, &d);
-        let (taps, s) = (guard.r.extent.clone().unwrap_or(0.into()), guard.s.clone());
-        let divides = Expr::binary(Binary::Eq, taps.clone() % s.clone(), 0.into());
-        let why = vec![Piece::Text("the stride does not divide ".into()), Piece::Value(taps.clone())];
-        self.steps.push(Step::Require(draft.at, divides, why));
-
-        let (a, t) = (self.declare_part(&guard.r, "phase"), self.declare_part(&p, "step"));
-        let [first, tile, stride] = [&self.var(a), &self.var(t), &s].map(Polynomial::of);
-        let (points, last) = (p.extent.unwrap_or(0.into()), d.times(&stride.minus(&1.into())).plus(&c));
-        let [least, most] = [Binary::Min, Binary::Max].map(|end| Polynomial::apply(end, &c, &last));
-        let k = self.hold(draft.at, "first", Polynomial::apply(Binary::CeilDiv, &least, &stride).expr());
-        let end = Polynomial::apply(Binary::CeilDiv, &Polynomial::of(&points).plus(&most), &stride);
-        let point = stride.times(&tile.plus(&Polynomial::of(&k))).minus(&d.times(&first).plus(&c)).expr();
-
-        let tiles = Coord { var: t, extent: Some(end.minus(&Polynomial::of(&k)).expr()) };
-        replace(draft.axes.iter_mut().flat_map(|axis| &mut axis.coords), p.var, &tiles);
-        let phase = Coord { var: a, extent: Some(s.clone()) };
-        add_unblocked(draft, phase.clone());
-        self.take_steps(draft, &guard, &first, taps / s, Some((p.var, point.clone())));
-        (phase, Expr::binary(Binary::In, point, points))
-    }
-
-    /// Makes columns of aligned phases. This comes last, since another guard would take a blocked phase for its `p`.
-    fn block_phases(&mut self, draft: &mut Draft, phases: Vec<Coord>) {
-        let Some(count) = phases.iter().flat_map(|phase| phase.extent.clone()).reduce(|a, b| a * b) else { return };
-        let why = vec![Piece::Text("there is only one phase".into())];
-        self.steps.push(Step::Require(draft.at, Expr::binary(Binary::Gt, count, 1.into()), why));
-        draft.axes.retain(|axis| !phases.contains(&axis.coords[0]));
-        draft.axes.push(axis(phases, true));
-        self.rewrites.insert(Rewrite::Subpixel);
-    }
 }
 
-fn add_unblocked(draft: &mut Draft, coord: Coord) {
+pub fn add_unblocked(draft: &mut Draft, coord: Coord) {
     let position = draft.axes.iter().take_while(|axis| !axis.blocked).count();
     draft.axes.insert(position, axis(vec![coord], false));
 }
 
-fn replace<'c>(coords: impl IntoIterator<Item = &'c mut Coord>, old: VarId, new: &Coord) {
+pub fn replace<'c>(coords: impl IntoIterator<Item = &'c mut Coord>, old: VarId, new: &Coord) {
     coords.into_iter().filter(|coord| coord.var == old).for_each(|coord| *coord = new.clone());
 }
 

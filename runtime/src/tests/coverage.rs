@@ -57,7 +57,7 @@ fn a_transposed_convolution_is_always_covered() {
         for (length, padding) in [(1, 0), (9, 1), (100_000, 3)] {
             let tensors = [floats(&[2, 4, length]), floats(&[4, 3, taps]), Omitted];
             let arguments = [&tensors[..], &[Int(stride), Int(padding), Int(0), Int(2), Int(dilation)]].concat();
-            assert!(Launch::new(&op, &arguments).covers("output"), "{arguments:?}");
+            assert!(Launch::all(&op, &arguments)[0].covers("output"), "{arguments:?}");
         }
     }
 }

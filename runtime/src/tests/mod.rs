@@ -45,9 +45,14 @@ fn floats(shape: &[i64]) -> Value {
 }
 
 impl Launch {
+    /// The last launch of a call.
     fn new(op: &Op, arguments: &[Value]) -> Self {
+        Self::all(op, arguments).pop().unwrap()
+    }
+
+    fn all(op: &Op, arguments: &[Value]) -> Vec<Self> {
         let prepared = Program::new(op.clone(), vec![String::new(); op.grids.len()]).prepare(arguments).unwrap();
-        Self { op: op.clone(), binding: prepared.launches().last().unwrap().binding.clone() }
+        prepared.launches().iter().map(|launch| Self { op: op.clone(), binding: launch.binding.clone() }).collect()
     }
 
     /// A grid, on line 2, over `x` and `ids` of 10 elements, an absent `extra`, `y` of 10, and `zero`.

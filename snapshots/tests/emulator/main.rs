@@ -105,3 +105,15 @@ fn plans_agree_with_the_cpu_device() {
     let failed = in_parallel(&runs, |&(trial, sizes)| passes(trial, sizes)).iter().filter(|&&passed| !passed).count();
     assert!(failed == 0, "{failed} of {} plans failed", runs.len());
 }
+
+/// Each signal ends 65 rows into a chunk of 192, and the warpgroup that meets that end also has rows of the next signal.
+#[test]
+fn a_warpgroup_stores_the_rows_that_follow_the_end_of_a_chunk() {
+    let (specs, case) =
+        (Specs::load(), Case::parse("conv_transpose1d f16 4x128x1600 128x32x4 32 stride=2 padding=1 wgmma"));
+    let calls = Call::all(&case, &specs);
+    let has_words =
+        |trial: &Trial<'_>| ["384x64", "transpose/1", "interleaved"].iter().all(|w| trial.plan.label.contains(w));
+    let trial = Trial::all(&calls[0], Schedule::ALL).into_iter().find(has_words).expect("no plan has such tiles");
+    assert!(passes(&trial, Sizes::Known));
+}

@@ -6,6 +6,7 @@
 // Clippy does not count a test's helpers as tests.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod assembly;
 mod growth;
 
 use std::env;

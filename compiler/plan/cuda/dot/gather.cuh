@@ -12,8 +12,11 @@ GK_FN void round_in_place(u32 address) {
 }
 
 // Copies packets of WIDTH elements that are neighbours in memory: along the sum, or if TRANSPOSED across it.
-// Only the first USED elements of a step are ever multiplied.
-template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, int USED, class Source>
+// Only the first USED elements of a step are ever multiplied. The sum may end within a packet, after any PIECE
+// elements. With SLIDES each line starts one packet after the one before, so neighbouring threads take neighbouring
+// lines.
+template <class T, class Outer, class Steps, bool TRANSPOSED, int THREADS, int WIDTH, int PIECE, int USED, bool SLIDES,
+          class Source>
 struct Gather : Operand<T, Outer, TRANSPOSED> {
   static constexpr bool COPIES = true;
   static constexpr int DEPTH = LINE_BYTES / sizeof(T);
@@ -34,11 +37,18 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
       Point p = tile;
       const bool real = Steps::place(p, step, summed(thread, j));
       const Part part = Source::slope(p, real).less(Source::slope(tile, true));
+      u32 taken = PIECE;
+#pragma unroll
+      for (int piece = PIECE; piece < WIDTH; piece += PIECE) {
+        Point within = tile;
+        taken += Steps::place(within, step, summed(thread, j) + piece) * PIECE;
+      }
 #pragma unroll
       for (int i = 0; i < OUTERS; i++)
         if (TRANSPOSED || Outer::extent % LINES == 0 || outer(thread, i) < Outer::extent)
-          ptx::copy_async<WIDTH * sizeof(T)>(to + this->offset(outer(thread, i), summed(thread, j)),
-                                             Source::address(p, outers[i], part), Source::inside(p, outers[i], part));
+          ptx::copy_async<WIDTH * sizeof(T), SLIDES>(to + this->offset(outer(thread, i), summed(thread, j)),
+                                                     Source::address(p, outers[i], part),
+                                                     Source::inside(p, outers[i], part), taken * sizeof(T));
     }
   }
 
@@ -56,12 +66,14 @@ struct Gather : Operand<T, Outer, TRANSPOSED> {
   static constexpr int SUMMED = TRANSPOSED ? (USED + LINES - 1) / LINES : 1;
   Part outers[OUTERS];
 
+  static constexpr int TOGETHER = SLIDES && LINES % 8 == 0 ? 8 : 1;
+  static GK_FN u32 line(u32 thread) { return thread / (TOGETHER * PER_LINE) * TOGETHER + thread % TOGETHER; }
+  static GK_FN u32 element(u32 thread) { return thread / TOGETHER % PER_LINE * WIDTH; }
+
   static GK_FN u32 outer(u32 thread, int i) {
-    return TRANSPOSED ? i * DEPTH + thread % PER_LINE * WIDTH : i * LINES + thread / PER_LINE;
+    return TRANSPOSED ? i * DEPTH + element(thread) : i * LINES + line(thread);
   }
-  static GK_FN u32 summed(u32 thread, int j) {
-    return TRANSPOSED ? j * LINES + thread / PER_LINE : thread % PER_LINE * WIDTH;
-  }
+  static GK_FN u32 summed(u32 thread, int j) { return TRANSPOSED ? j * LINES + line(thread) : element(thread); }
 };
 
 // Notes the value of the FIRST or the second factor of the dot SCOPE, which may have yet to be rounded to T.

@@ -4,6 +4,9 @@
 
 namespace gk {
 
+// The threads that write or change patches: the three loading warps that do not ask the TMA.
+constexpr int PATCH_THREADS = 96;
+
 // The taps are the first TAPS runs of the steps. A tap is the same patch read from the line `Tap` on: the swizzle
 // follows the address. A chunk has rows of WIDTH points, and its patch has COUNT lines, in rows of ACROSS.
 template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int COUNT>
@@ -58,6 +61,17 @@ struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
   }
 };
 
+// For a window that slides along the sum, with its taps as rows or columns, as in the gradient of a filter. A step is a
+// patch of LINES, in which each 8 summed points start GROUPS lines after the last 8, and each tap's block TAPS lines
+// after the last.
+template <class T, class Outer, class Steps, int LINES, int GROUPS, int TAPS, class Copy>
+struct SummedHalo : Tma<T, Outer, Steps, true, Copy> {
+  static constexpr int TMA_BYTES = LINES * LINE_BYTES, BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES;
+  static constexpr int PITCH = GROUPS * LINE_BYTES, BLOCK_PITCH = TAPS * LINE_BYTES;
+
+  static GK_FN u32 start_of(u32 outer) { return outer / 64 * BLOCK_PITCH; }
+};
+
 // For 16-bit memory that runs along the patch's one row rather than along the sum. The TMA copies it in squares of 64
 // elements, whose slot X is their place in the patch, and three warps transpose the first USED lines' worth of them in
 // place.
@@ -76,8 +90,9 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
   }
 
   // A patch holds its place while it is transposed too, so few can be on their way.
-  GK_FN void prefetch_patch(const Point& tile, const typename Steps::Cursor& step, u32) const {
-    if (ptx::elect()) copy<ptx::Into::CACHE>(0, 0, tile, step);
+  template <class Work>
+  static GK_FN void prefetch_patch(const Work& tile) {
+    if (tile.steps > 0 && ptx::elect()) copy<ptx::Into::CACHE>(0, 0, tile.point, tile.step);
   }
 
   // For the second to fourth warps of a group.
@@ -134,38 +149,37 @@ struct TmaTransposed : Patched<Operand<T, Outer, false>, P> {
   }
 };
 
-// For other memory that runs along the patch's rows. A thread reads a packet of WIDTH points for
-// each summed element of a 16-byte unit, and transposes that block in its registers, BATCH blocks at a time.
-// The last THREADS of the loading threads do this. The slots X and Y hold a packet's place in the patch.
-template <class T, class Outer, class Steps, class P, int WIDTH, int THREADS, int BATCH, int X, int Y, class Source>
+// For other memory that runs along the patch's rows. A thread reads a packet of WIDTH points for each summed element of
+// a 16-byte unit, and transposes that block in its registers. It holds BATCH blocks, and asks for the next in each
+// one's place as soon as it has written that. The slots X and Y hold a packet's place in the patch.
+template <class T, class Outer, class Steps, class P, int WIDTH, int BATCH, int X, int Y, class Source>
 struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
-  static constexpr int TRANSPOSING_THREADS = THREADS;
-  static constexpr bool PREFETCHES = true;
+  static constexpr bool WRITES_PATCHES = true;
 
   GK_FN void start(const Point&, u32) {}
 
-  GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
-#pragma unroll 1
-    for (u32 first = thread - (128 - THREADS); first < BLOCKS; first += THREADS * BATCH) {
-      Packet<Bits, WIDTH> blocks[BATCH][UNIT];
+  // Asks for the first blocks of the first patch.
+  template <class Work>
+  GK_FN void begin(const Work& tile, u32 thread) {
 #pragma unroll
-      for (int i = 0; i < BATCH; i++)
-        for_each_packet(Place(first + THREADS * i), tile, step, [&](int j, const Point& p, bool real) GK_INLINED {
-          blocks[i][j] = Source::template load<Bits, WIDTH>(p, real);
-        });
-#pragma unroll
-      for (int i = 0; i < BATCH; i++) put(blocks[i], Place(first + THREADS * i), to);
-    }
-    ptx::fence_async();
-    ptx::barrier_arrive(barrier);
+    for (int i = 0; i < BATCH; i++) fetch(blocks[i], Place(thread + PATCH_THREADS * i), tile);
   }
 
-  // The L1 cache limits how many loads can wait at once, so they should not have to wait for memory.
-  GK_FN void prefetch_patch(const Point& tile, const typename Steps::Cursor& step, u32 thread) const {
+  // Writes the patch whose first blocks have been asked for, and asks for those of the `next`, if that has steps.
+  template <class Work>
+  GK_FN void write(u32 to, const Work& tile, const Work& next, u32 thread) {
+    constexpr int ROUND = PATCH_THREADS * BATCH;
+    prefetch(next, thread);
 #pragma unroll 1
-    for (u32 block = thread - (128 - THREADS); block < BLOCKS; block += THREADS)
-      for_each_packet(Place(block), tile, step,
-                      [](int, const Point& p, bool real) GK_INLINED { Source::prefetch(p, real); });
+    for (u32 first = 0; first < BLOCKS; first += ROUND) {
+      const bool is_last = first + ROUND >= BLOCKS;
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) {
+        const u32 own = thread + PATCH_THREADS * i;
+        put(blocks[i], Place(first + own), to);
+        fetch(blocks[i], Place(is_last ? own : first + ROUND + own), Work::either(is_last, next, tile));
+      }
+    }
   }
 
  private:
@@ -173,27 +187,49 @@ struct RegisterTransposed : Patched<Operand<T, Outer, false>, P> {
   static constexpr int UNIT = 16 / sizeof(T), PACKETS = P::LINES / WIDTH, BLOCKS = 8 * PACKETS * Outer::CHUNKS;
   // A warp takes as many units as leave it whole lines of memory to read.
   static constexpr int UNITS = (WIDTH * sizeof(T) + 3) / 4;
+  Packet<Bits, WIDTH> blocks[BATCH][UNIT];
 
   struct Place {
     u32 unit, line, chunk;
     bool real;
 
-    GK_FN explicit Place(u32 block)
-        : unit(block / UNITS / PACKETS % (8 / UNITS) * UNITS + block % UNITS),
-          line(block / UNITS % PACKETS * WIDTH),
-          chunk(Outer::CHUNKS > 1 ? block / (8 * PACKETS) : 0),
-          real(block < BLOCKS) {}
+    // It counts only blocks that are `apart` packets from each other, from the second packet on.
+    GK_FN explicit Place(u32 block, u32 apart = 1) {
+      const u32 packets = (PACKETS + apart - 1) / apart;
+      unit = block / UNITS / packets % (8 / UNITS) * UNITS + block % UNITS;
+      line = (block / UNITS % packets * apart + (apart > 1)) * WIDTH;
+      chunk = Outer::CHUNKS > 1 ? block / (8 * packets) : 0;
+      real = block < 8 * packets * Outer::CHUNKS;
+    }
   };
 
+  // The assembler makes a thread wait for all its loads at once, so they should not have to wait for memory.
+  template <class Work>
+  static GK_FN void prefetch(const Work& tile, u32 thread) {
+    constexpr int APART = 64 / (WIDTH * sizeof(T));
+#pragma unroll 1
+    for (u32 block = thread; Place(block, APART).real; block += PATCH_THREADS)
+      for_each_packet(Place(block, APART), tile,
+                      [](int, const Point& p, bool real) GK_INLINED { Source::prefetch(p, real); });
+  }
+
+  template <class Work>
+  static GK_FN void fetch(Packet<Bits, WIDTH> (&block)[UNIT], const Place& place, const Work& tile) {
+    for_each_packet(place, tile, [&](int i, const Point& p, bool real) GK_INLINED {
+      block[i] = Source::template load<Bits, WIDTH>(p, real);
+    });
+  }
+
   // Gives `body` each packet of a block, its first point, and whether the product has that.
-  template <class Body>
-  static GK_FN void for_each_packet(const Place& place, Point p, const typename Steps::Cursor& step, const Body& body) {
+  template <class Work, class Body>
+  static GK_FN void for_each_packet(const Place& place, const Work& tile, const Body& body) {
+    Point p = tile.point;
     Outer::place(p, place.chunk * Outer::CHUNK);
     p.at[X] = place.line % P::across;
     p.at[Y] = place.line / P::across;
 #pragma unroll
     for (int i = 0; i < UNIT; i++) {
-      const bool real = Steps::place(p, step, place.unit * UNIT + i) & place.real;
+      const bool real = Steps::place(p, tile.step, place.unit * UNIT + i) & place.real & (tile.steps > 0);
       body(i, p, real);
     }
   }

@@ -36,16 +36,16 @@ struct Ring {
   }
 };
 
-// The descriptor of an operand's first slice. Blocks of 64 transposed rows or columns are 64 lines apart.
+// The descriptor of an operand's first slice.
 template <class From>
 GK_FN u64 describe(u32 address, u32 outer) {
-  constexpr u64 BLOCKS = From::TRANSPOSED ? 64 * LINE_BYTES : 16, SWIZZLE = 1ull << 62;
+  constexpr u64 BLOCKS = From::TRANSPOSED ? From::BLOCK_PITCH : 16, SWIZZLE = 1ull << 62;
   return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 | SWIZZLE;
 }
 
 // What a descriptor grows by from one slice to the next.
 template <class From>
-constexpr int SLICE = (From::TRANSPOSED ? 16 * LINE_BYTES : 32) >> 4;
+constexpr int SLICE = (From::TRANSPOSED ? 2 * From::PITCH : 32) >> 4;
 
 template <class Plan>
 GK_FN void pin(Accumulators<Plan>& totals) {

@@ -78,6 +78,16 @@ struct Tile {
   }
 
   GK_FN void advance() { Steps::advance(point, step); }
+
+  // Field by field, since a choice between whole tiles would put them in local memory.
+  static GK_FN Tile either(bool first, const Tile& a, Tile b) {
+#pragma unroll
+    for (int i = 0; i < GK_SLOTS; i++) b.point.at[i] = first ? a.point.at[i] : b.point.at[i];
+#pragma unroll
+    for (int i = 0; i < Steps::RUNS; i++) b.step.digits[i] = first ? a.step.digits[i] : b.step.digits[i];
+    b.steps = first ? a.steps : b.steps;
+    return b;
+  }
 };
 
 // Shared memory holds lines of 128 bytes, whose 16-byte units are swizzled as the TMA and wgmma expect.
@@ -101,19 +111,20 @@ struct Operand {
   static constexpr int TMA_BYTES = 0;
   static constexpr bool COPIES = false, WRITES = false;
 
-  // For a loader of patches: their size, how many threads fill them unless the TMA does, whether threads then
-  // change them in place, and whether it asks for the next one to be brought to the L2 cache.
-  static constexpr int PATCH_BYTES = 0, TRANSPOSING_THREADS = 0;
-  static constexpr bool CHANGES_PATCHES = false, PREFETCHES = false;
+  // For a loader of patches: their size, whether threads write them or change what the TMA has brought, and whether it
+  // asks for the next one to be brought to the L2 cache.
+  static constexpr int PATCH_BYTES = 0;
+  static constexpr bool WRITES_PATCHES = false, CHANGES_PATCHES = false, PREFETCHES = false;
 
   static GK_FN u32 offset(u32 outer, u32 summed) {
     if constexpr (TRANSPOSED) return outer / DEPTH * DEPTH * LINE_BYTES + swizzled(summed, outer % DEPTH * sizeof(T));
     return swizzled(outer, summed * sizeof(T));
   }
 
-  // For wgmma: where the rows from `outer` on start, and how far apart groups of 8 lines are.
+  // For wgmma: where the rows from `outer` on start, and how far apart groups of 8 lines are, and blocks of 64
+  // transposed rows or columns.
   static GK_FN u32 start_of(u32 outer) { return outer * LINE_BYTES; }
-  static constexpr int PITCH = 8 * LINE_BYTES;
+  static constexpr int PITCH = 8 * LINE_BYTES, BLOCK_PITCH = 64 * LINE_BYTES;
 
   static GK_FN void prepare(const Args&) {}
 

@@ -37,11 +37,12 @@ class WgmmaSchedule {
                        TMA_BYTES = Left::TMA_BYTES + Right::TMA_BYTES;
   static constexpr bool COPIES = Left::COPIES || Right::COPIES, WRITES = Left::WRITES || Right::WRITES;
   static constexpr bool PING_PONG = Plan::PING_PONG, CHANGES_PATCHES = Left::CHANGES_PATCHES || Right::CHANGES_PATCHES;
-  static constexpr int TRANSPOSING_THREADS = Left::TRANSPOSING_THREADS + Right::TRANSPOSING_THREADS;
+  static constexpr bool WRITES_PATCHES = Left::WRITES_PATCHES || Right::WRITES_PATCHES;
   // Whether the loading threads round what they load to TF32. They do so LAG steps later, once their copies have
   // landed.
   static constexpr bool ROUNDS = same<typename Plan::T, f32> && (COPIES || WRITES);
   static constexpr int LAG = !COPIES ? 0 : Plan::STAGES < 6 ? Plan::STAGES / 2 : 3;
+  static_assert(!(WRITES_PATCHES || CHANGES_PATCHES) || !(COPIES || WRITES), "the same threads would do both");
   using Windowed = If<(Left::PATCH_BYTES > 0), Left, Right>;
 
   const Args& args;
@@ -81,9 +82,11 @@ class WgmmaSchedule {
   // All of a loading warp runs this, and one lane of the first asks the TMA.
   GK_FN void load(u32 thread) {
     const bool leads = ptx::uniform(thread / 32) == 0;
-    const bool fills_stages = leads || COPIES || WRITES,
-               fills_patches = TRANSPOSING_THREADS == 128 || leads == (TRANSPOSING_THREADS == 0);
-    if (!fills_stages && !fills_patches && !CHANGES_PATCHES) return;
+    if (!leads) {
+      if constexpr (WRITES_PATCHES) write_patches(thread - 32);
+      if constexpr (CHANGES_PATCHES) change_patches(thread);
+      if constexpr (!COPIES && !WRITES) return;
+    }
     Left left;
     Right right;
     Backlog backlog{stages, staying};
@@ -95,25 +98,17 @@ class WgmmaSchedule {
       if (with_right) right.start(tile.point, thread);
 #pragma unroll 1
       for (Index step = 0; step < tile.steps; step++, tile.advance(), stages.advance()) {
-        if constexpr (PATCH_BYTES > 0) {
-          if (Windowed::Shape::starts(tile.step)) {
-            const u32 patch = patches.buffer(), barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
-            if (fills_patches) {
-              if constexpr (Windowed::PREFETCHES) prefetch_next_patch(windowed(left, right), tile, thread);
-              // The patch's place may not come free before those steps are multiplied.
-              if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
-              patches.wait_until_emptied();
-              windowed(left, right).load_patch(patch, barrier, tile.point, tile.step, thread);
-            } else if constexpr (CHANGES_PATCHES) {
-              ptx::barrier_wait(barrier, patches.lap);
-              Windowed::template change<Grid>(patch, tile.point, tile.step, thread);
-              ptx::fence_async();
-              ptx::barrier_arrive(patches.filled());
-            }
+        if constexpr (PATCH_BYTES > 0 && !WRITES_PATCHES) {
+          if (leads && Windowed::Shape::starts(tile.step)) {
+            if constexpr (Windowed::PREFETCHES) Windowed::prefetch_patch(next_patch(tile));
+            // The patch's place may not come free before those steps are multiplied.
+            if constexpr (ROUNDS) backlog.template shorten_to<0>(thread);
+            patches.wait_until_emptied();
+            const u32 barrier = CHANGES_PATCHES ? landed(patches.slot) : patches.filled();
+            windowed(left, right).load_patch(patches.buffer(), barrier, tile.point, tile.step, thread);
             patches.advance();
           }
         }
-        if (!fills_stages) continue;
         stages.wait_until_emptied();
         const u32 barrier = stages.filled();
         const auto fill = [&](bool by_tma) GK_INLINED {
@@ -147,13 +142,41 @@ class WgmmaSchedule {
     }
   }
 
-  GK_FN void prefetch_next_patch(const Windowed& loader, Work tile, u32 thread) const {
-    tile.step.digits[Plan::Steps::RUNS - 1]++;
-    if (!Plan::Steps::contains(tile.point, tile.step)) {
-      if (tile.index + ptx::blocks() >= Work::count(args)) return;
+  // The block's first tile with steps, from `tile` on, or else its last.
+  GK_FN Work with_steps(Work tile) const {
+    while (tile.steps == 0 && tile.index + ptx::blocks() < Work::count(args))
       tile = Work(args, tile.index + ptx::blocks());
+    return tile;
+  }
+
+  // From the start of one patch to that of the block's next. After the last it has no steps.
+  GK_FN Work next_patch(Work tile) const {
+    tile.step.digits[Plan::Steps::RUNS - 1]++;
+    if (!Plan::Steps::contains(tile.point, tile.step)) tile.steps = 0;
+    return with_steps(tile);
+  }
+
+  // The multiplying threads fence these writes, since here a fence would wait for the loads that are on their way.
+  GK_FN void write_patches(u32 thread) {
+    Windowed loader;
+    Work tile = with_steps(Work(args, ptx::block()));
+    loader.begin(tile, thread);
+    for (; tile.steps > 0; patches.advance()) {
+      const Work next = next_patch(tile);
+      patches.wait_until_emptied();
+      loader.write(patches.buffer(), tile, next, thread);
+      ptx::barrier_arrive(patches.filled());
+      tile = next;
     }
-    if (tile.steps > 0) loader.prefetch_patch(tile.point, tile.step, thread);
+  }
+
+  GK_FN void change_patches(u32 thread) {
+    for (Work tile = with_steps(Work(args, ptx::block())); tile.steps > 0; tile = next_patch(tile), patches.advance()) {
+      ptx::barrier_wait(landed(patches.slot), patches.lap);
+      Windowed::template change<Grid>(patches.buffer(), tile.point, tile.step, thread);
+      ptx::fence_async();
+      ptx::barrier_arrive(patches.filled());
+    }
   }
 
   // The L2 cache is coherent, so this is safe even if the kernel before is still storing to that memory.
@@ -199,8 +222,10 @@ class WgmmaSchedule {
         ptx::wgmma<T, Left::TRANSPOSED, Right::TRANSPOSED>(sums.at[m_tile], a[m_tile] + slice * SLICE<Left>,
                                                            b + slice * SLICE<Right>);
     ptx::wgmma_commit();
-    ptx::wgmma_wait<!Plan::PROMOTES>();
-    if constexpr (Plan::PROMOTES) {
+    if constexpr (!Plan::PROMOTES) {
+      ptx::wgmma_throttle();
+    } else {
+      ptx::wgmma_wait<0>();
       pin(part);
 #pragma unroll
       for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
@@ -221,7 +246,10 @@ class WgmmaSchedule {
 #pragma unroll 1
     for (Index step = 0; step < tile.steps; step++) {
       if constexpr (PATCH_BYTES > 0)
-        if (Windowed::Shape::starts(tile.step)) patches.wait_until_filled();
+        if (Windowed::Shape::starts(tile.step)) {
+          patches.wait_until_filled();
+          if constexpr (WRITES_PATCHES) ptx::fence_async();
+        }
       stages.wait_until_filled();
       if constexpr (COPIES && !ROUNDS) ptx::fence_async();
       u64 a[Plan::M_TILES];
@@ -297,7 +325,7 @@ class WgmmaSchedule {
     if (ptx::thread() == 0) {
       constexpr int WARPS = PING_PONG ? 4 : 4 * GROUPS;
       stages.init((TMA_BYTES > 0) + 128 * (ROUNDS ? 1 : COPIES + WRITES), WARPS);
-      patches.init(CHANGES_PATCHES ? 96 : max(TRANSPOSING_THREADS, 1), WARPS);
+      patches.init(WRITES_PATCHES || CHANGES_PATCHES ? PATCH_THREADS : 1, WARPS);
       for (int i = 0; i < CHANGES_PATCHES * Plan::PATCHES; i++) ptx::barrier_init(landed(i), 1);
       ptx::barrier_init(order_barriers, 4);
       ptx::barrier_init(order_barriers + 8, 4);

@@ -107,6 +107,8 @@ costs! {
     transform_instruction,
     /// For each batch of blocks that threads transpose in their registers.
     transpose_burst,
+    /// For each block in it.
+    transpose_block,
     /// For each byte of those.
     transpose_byte,
     /// The same with more room in the L1 cache.

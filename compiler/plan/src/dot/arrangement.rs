@@ -1,18 +1,15 @@
 //! The ways to lay a product out: which operand gives the rows, which are repacked, and how coordinates are tiled.
 
+use super::arranged::{Arranged, Cut, STAND_INS, flat_run, in_memory_order};
 use super::loader::Loader;
 use super::product::Product;
-use super::transform::Transform;
 use crate::linear::Slot;
 use crate::obstacle::Obstacle;
 use crate::problem::Problem;
 use crate::repack::Repack;
-use crate::strided::Strided;
+use crate::strided::Dim;
 use crate::tiling::{Axis, Run, Tiling};
 use crate::{Schedule, cdiv, power_of_two};
-
-/// The spare slots that stand in where a product has no rows, columns or sum.
-const STAND_INS: [usize; 3] = [0, 1, 2];
 
 #[derive(Clone)]
 pub struct Arrangement<'p> {
@@ -22,39 +19,6 @@ pub struct Arrangement<'p> {
     /// The operand that gives the rows, and the one that gives the columns.
     pub operands: [Arranged; 2],
     pub steps: Tiling,
-}
-
-#[derive(Clone)]
-pub struct Arranged {
-    /// Whether it is the first that the spec writes.
-    pub first: bool,
-    pub repack: Option<Repack>,
-    /// The original or the copy.
-    pub memory: Option<Strided>,
-    /// The same two for each operand that is stacked on this one.
-    stacked: Vec<(Option<Repack>, Strided)>,
-    pub transform: Option<Transform>,
-    pub loads: Vec<usize>,
-    /// The bytes of them all that are read.
-    pub bytes: f64,
-    /// Its rows or columns, in memory order.
-    axes: Vec<Axis>,
-    cut: Cut,
-    /// The [`Loader::rank`] that the cut was chosen for.
-    pub wanted_rank: u8,
-    /// Whether to gather it even though the TMA could load it.
-    pub gathered: bool,
-    /// Whether its lines in shared memory run along its rows or columns, rather than along the sum.
-    pub transposed: bool,
-}
-
-/// How rows or columns are cut into chunks.
-#[derive(Clone, Copy, PartialEq)]
-enum Cut {
-    /// This many coordinates count as one, and a chunk has one value of each of the others.
-    Flat(usize),
-    /// A chunk is this wide in the first coordinate, and as long as need be in the second.
-    Patches(i64),
 }
 
 impl<'p> Arrangement<'p> {
@@ -85,9 +49,29 @@ impl<'p> Arrangement<'p> {
         all
     }
 
+    /// The same with a few taps in one tile, where they share a patch, if one operand has a window that slides along the sum.
+    /// A step must then have no tail, since its zeros would meet the other taps' points.
+    pub fn with_summed_halo(&self) -> Option<Self> {
+        let (row, rest) = self.steps.0.split_last().filter(|(row, _)| row.axes.len() == 1)?;
+        let slides = |operand: &Arranged| {
+            let (Some(memory), [_, tap, ..]) = (&operand.memory, &operand.axes[..]) else { return false };
+            let is_window = |dim: &Dim| dim.index.has(tap.slot) && dim.index.has(row.first());
+            operand.transposed && (2..=3).contains(&tap.extent) && memory.dims.iter().any(is_window)
+        };
+        let side = self.operands.iter().position(slides).filter(|_| self.schedule == Schedule::Wgmma)?;
+        let is_plain = |operand: &Arranged| !operand.gathered && operand.cut == Cut::Flat(operand.axes.len());
+        let mut arrangement = self.operands.iter().all(is_plain).then(|| self.clone())?;
+        if !row.is_exact() && self.operands[1 - side].transposed {
+            let square = [row, rest.first()?].map(|run| Run { tile: 8, ..run.clone() });
+            arrangement.steps = Tiling([&square, &rest[1..]].concat());
+        }
+        arrangement.operands[side].cut = Cut::Taps;
+        arrangement.steps.0.iter().all(Run::is_exact).then_some(arrangement)
+    }
+
     /// How many 32-byte slices of a step can be other than zero.
     pub fn slices(&self) -> i64 {
-        cdiv(self.steps.tiled().next().map_or(1, Run::points), self.product.depth() / 4).min(4)
+        cdiv(crate::product(self.steps.tiled().map(Run::points)), self.product.depth() / 4).min(4)
     }
 
     /// How many steps there are for each step of the sum's tiled run.
@@ -156,7 +140,8 @@ fn step_tilings(problem: &Problem<'_>, product: &Product, operands: [&Arranged; 
             // Taps come first, so that neighbouring steps read overlapping memory.
             let taps = varying.iter().map(|&slot| problem.axis(slot)).chain(order[length..].iter().copied());
             let mut tiling = Tiling::untiled(taps);
-            tiling.0.push(flat_run(&order[..length], product.depth()));
+            let run = flat_run(&order[..length], product.depth());
+            tiling.0.push(operands.iter().fold(run, |run, operand| operand.in_whole_packets(run)));
             // A longer run is worth its harder addressing only if it wastes less.
             let shorter = tilings.last().filter(|_| length > 1);
             if shorter.is_none_or(|shorter: &Tiling| tiling.count() < shorter.count()) {
@@ -165,166 +150,4 @@ fn step_tilings(problem: &Problem<'_>, product: &Product, operands: [&Arranged; 
         }
     }
     tilings
-}
-
-/// Padding matters only where another coordinate follows in the run.
-fn flat_run(axes: &[Axis], tile: i64) -> Run {
-    match axes {
-        [axis] => Run::single(Axis { extent: axis.real_extent(), limit: None, ..*axis }, tile),
-        _ => Run { tile, axes: axes.to_vec() },
-    }
-}
-
-fn in_memory_order(problem: &Problem<'_>, slots: &[Slot], memory: Option<&Strided>, stand_in: usize) -> Vec<Axis> {
-    let mut axes: Vec<_> = slots.iter().map(|&slot| problem.axis(slot)).collect();
-    if let Some(address) = memory.map(Strided::address) {
-        axes.sort_by_key(|axis| (address.coefficient(axis.slot).unsigned_abs()).wrapping_sub(1));
-    }
-    if axes.is_empty() {
-        axes.push(Axis::new(problem.spare_slot(stand_in), 1));
-    }
-    axes
-}
-
-impl Arranged {
-    fn new(problem: &Problem<'_>, product: &Product, side: usize, repack: Option<Repack>, can_transpose: bool) -> Self {
-        let operand = &product.operands[side];
-        let memory = repack.as_ref().map(|repack| repack.to.clone()).or_else(|| operand.memory.clone());
-        let axes = in_memory_order(problem, &operand.outer, memory.as_ref(), STAND_INS[side]);
-        let loaded = || operand.loads.iter().map(|&site| problem.bytes(&problem.sites[site])).sum();
-        let bytes = memory.as_ref().map_or_else(loaded, |m| m.bytes(problem)) * (1 + operand.stacked.len()) as f64;
-        let cut = Cut::Flat(axes.len());
-        let mut arranged = Self {
-            first: side == 0,
-            repack,
-            memory,
-            transform: operand.transform.clone(),
-            loads: operand.loads.clone(),
-            stacked: operand.stacked.iter().map(|memory| (None, memory.clone())).collect(),
-            bytes,
-            axes,
-            cut,
-            wanted_rank: 0,
-            gathered: false,
-            transposed: false,
-        };
-        let (across, along) =
-            (arranged.is_contiguous_along(&operand.outer), arranged.is_contiguous_along(&product.summed));
-        arranged.axes[0] = arranged.pad(arranged.axes[0]);
-        let packs = |memory: &Strided| memory.packet_width(&flat_run(&arranged.axes, 64)) > 1;
-        arranged.transposed = can_transpose && across && !along && arranged.memory.as_ref().is_some_and(packs);
-        arranged
-    }
-
-    /// The operands that are stacked on this one, each arranged as this one is.
-    pub fn stacked(&self) -> impl Iterator<Item = Self> {
-        let alike =
-            |(repack, memory): (_, _)| Self { repack, memory: Some(memory), stacked: Vec::new(), ..self.clone() };
-        self.stacked.iter().cloned().map(alike)
-    }
-
-    /// The copies that it and those stacked on it are read from.
-    pub fn repacks(&self) -> impl Iterator<Item = &Repack> {
-        self.repack.iter().chain(self.stacked.iter().flat_map(|(repack, _)| repack))
-    }
-
-    /// Puts those copies in the scratch memory from the byte `end` on, and moves that past them.
-    pub fn place_copies(&mut self, end: &mut i64) {
-        let own = self.memory.as_mut().map(|memory| (&mut self.repack, memory));
-        for (repack, memory) in own.into_iter().chain(self.stacked.iter_mut().map(|(repack, memory)| (repack, memory)))
-        {
-            let Some(moved) = repack.take().map(|repack| repack.at(*end)) else { continue };
-            *end = end.saturating_add(moved.bytes());
-            (*memory, *repack) = (moved.to.clone(), Some(moved));
-        }
-    }
-
-    fn is_contiguous_along(&self, slots: &[Slot]) -> bool {
-        let address = self.memory.as_ref().map(Strided::address).unwrap_or_default();
-        slots.iter().any(|&slot| address.coefficient(slot) == 1)
-    }
-
-    /// An axis with the padding that this operand's copy has.
-    fn pad(&self, axis: Axis) -> Axis {
-        let dims = self.memory.iter().flat_map(|memory| &memory.dims);
-        let own = dims.filter(|dim| dim.coordinate() == Some(axis.slot) && axis.limit.is_none());
-        own.fold(axis, |axis, dim| axis.padded_to(dim.padded))
-    }
-
-    /// This operand with the plain cut, and with each other that allows a faster loader.
-    fn cuts(&self, problem: &Problem<'_>, product: &Product, schedule: Schedule, steps: &Tiling) -> Vec<Self> {
-        let mut cuts = vec![self.clone()];
-        if schedule != Schedule::Wgmma {
-            return cuts;
-        }
-        let ranked = |cut: Cut| {
-            let operand = Self { cut, ..self.clone() };
-            let loader = Loader::new(problem, schedule, &operand, &operand.chunks(64)?, steps);
-            Some(Self { wanted_rank: loader.rank(), ..operand })
-        };
-        let mut best = ranked(self.cut).map_or(0, |plain| plain.wanted_rank);
-        // The TMA is slow to fill lines that the tensor has only part of.
-        if best == 1 && self.chunks(64).is_some_and(|chunks| self.filled(steps, &chunks) < 0.8) {
-            cuts.push(Self { gathered: true, ..self.clone() });
-        }
-        for operand in (1..self.axes.len()).rev().map(Cut::Flat).filter_map(ranked) {
-            if operand.wanted_rank > best {
-                best = operand.wanted_rank;
-                cuts.push(operand);
-            }
-        }
-        // Wide patches are larger, and worth it only where memory runs along them: the operand's, or the output's.
-        let runs_along = |memory: &Strided| memory.address().coefficient(self.axes[0].slot) == 1;
-        let needs_transpose = self.memory.as_ref().is_some_and(runs_along);
-        let stores_along = self.axes[0].extent > 32 && product.stores.first().is_some_and(|s| runs_along(&s.1));
-        let wide = (power_of_two(self.axes[0].extent).clamp(16, 64), needs_transpose || stores_along);
-        let widths = [(8, !needs_transpose), wide].into_iter().filter(|width| width.1 && !self.transposed);
-        let patches = widths.filter_map(|(width, _)| ranked(Cut::Patches(width)));
-        cuts.extend(patches.filter(|operand| operand.wanted_rank > best));
-        cuts
-    }
-
-    /// The tiling whose tiles are chunks of `size` rows or columns.
-    pub fn chunks(&self, size: i64) -> Option<Tiling> {
-        let (mut runs, used) = match self.cut {
-            Cut::Flat(length) => (vec![flat_run(self.axes.get(..length)?, size)], length),
-            Cut::Patches(width) if size % width != 0 => return None,
-            Cut::Patches(width) => {
-                (vec![flat_run(&self.axes[..1], width), flat_run(self.axes.get(1..2)?, size / width)], 2)
-            }
-        };
-        runs.extend(Tiling::untiled(self.axes[used..].iter().copied()).0);
-        Some(Tiling(runs))
-    }
-
-    /// The share of its lines' length that holds elements of the tensor.
-    pub fn filled(&self, steps: &Tiling, chunks: &Tiling) -> f64 {
-        let run = if self.transposed { chunks } else { steps }.tiled().next();
-        run.map_or(1.0, |run| run.points() as f64 / (run.count() * run.tile) as f64)
-    }
-
-    /// How many of those runs a chunk can span.
-    pub fn chunk_runs(&self) -> usize {
-        if matches!(self.cut, Cut::Patches(_)) { 2 } else { 1 }
-    }
-
-    /// Names the cut, unless it is the plain one.
-    pub fn cut_name(&self) -> String {
-        match self.cut {
-            Cut::Flat(length) if length == self.axes.len() => String::new(),
-            Cut::Flat(length) => format!("/{}", self.axes.len() - length),
-            Cut::Patches(width) => width.to_string(),
-        }
-    }
-
-    /// The chunk sizes that can make up a side of `extent`, least wasteful first.
-    pub fn chunk_sizes(&self, extent: i64) -> Vec<i64> {
-        let mut sizes = if self.transposed { vec![64] } else { vec![extent, 192, 128, 64] };
-        sizes.retain(|size| extent % size == 0 && *size <= 256);
-        // Each further chunk costs a little too.
-        let effort =
-            |size: i64| Some(cdiv(self.chunks(size)?.count(), extent / size).saturating_mul(50 + extent / size));
-        sizes.sort_by_cached_key(|&size| effort(size));
-        sizes
-    }
 }

@@ -1,9 +1,11 @@
 //! An arrangement with a shape of tile, and all that follows from the two.
 
-use super::arrangement::{Arranged, Arrangement};
+use super::arranged::Arranged;
+use super::arrangement::Arrangement;
 use super::loader::Loader;
 use super::output::Epilogue;
 use super::patch::TransposeWork;
+use super::product::Product;
 use super::side::{Side, Sides};
 use super::warpgroups::WarpgroupLayout;
 use crate::point::Finish;
@@ -118,9 +120,12 @@ impl<'a> Config<'a> {
 
     /// Gives the rings as much shared memory as is of use.
     fn fit(mut self) -> Option<Self> {
-        // The threads that transform a patch cannot also gather.
-        let clashes =
-            self.rows.patch_bytes() > 0 && self.columns.patch_bytes() > 0 || self.transforms() && self.gathers();
+        // The threads that write or change a patch cannot also load the other operand.
+        let clashes = |own: &Side, other: &Side| {
+            let is_busy = other.loader.copy().is_none() && !matches!(own.loader, Loader::Halo(..));
+            own.patch_bytes() > 0 && (other.patch_bytes() > 0 || is_busy)
+        };
+        let clashes = clashes(self.rows, self.columns) || clashes(self.columns, self.rows);
         // While one group adds a step to its totals, another must have the tensor cores.
         let idles = self.promotes() && self.warpgroups.is_ping_pong();
         if clashes || idles || !self.has_registers() || self.is_bulky() {
@@ -156,10 +161,8 @@ impl<'a> Config<'a> {
     /// How a side's patches are transposed in registers, if they are.
     pub fn transpose_work(&self, side: &Side) -> Option<TransposeWork> {
         let Loader::RegisterTransposed(_, transpose) = &side.loader else { return None };
-        // While a warp waits for its part of a patch, it could not ask the TMA for the other operand.
-        let threads = if self.rows.loader.copy().or(self.columns.loader.copy()).is_some() { 96 } else { 128 };
         let has_room = self.warpgroups.groups <= 2 && self.warpgroups.resident == 1 && self.total_registers() <= 128;
-        Some(transpose.shared(side.patch_lines(), threads, if has_room { 96 } else { 64 }))
+        Some(transpose.shared(side.patch_lines(), if has_room { 108 } else { 72 }))
     }
 
     /// Whether its epilogue, which is unrolled, would keep the assembler busy for seconds.
@@ -174,9 +177,10 @@ impl<'a> Config<'a> {
             return self.total_registers() + 2 * SPARE_REGISTERS + loading <= self.even_registers();
         }
         let (loader, group) = self.shared_registers().unwrap_or((self.even_registers(), self.even_registers()));
+        let repairing = if self.sides.arrangement.product.has_zeros { SPARE_REGISTERS / 2 } else { 0 };
         // The assembler wants each instruction to fit the registers that the kernel starts with.
         self.columns.width() / 2 + SPARE_REGISTERS <= self.even_registers()
-            && self.total_registers() + SPARE_REGISTERS <= group
+            && self.total_registers() + SPARE_REGISTERS + repairing <= group
             && (!self.gathers() || loading + SPARE_REGISTERS <= loader)
     }
 
@@ -314,10 +318,13 @@ impl<'a> Config<'a> {
         let [rows, columns] = &arrangement.operands;
         let swapped = if rows.first { "" } else { " swapped" };
         let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
-        let band = if arrangement.product.has_zeros { " band" } else { "" };
-        let bundle =
-            arrangement.product.bundle.as_ref().map_or(band.into(), |bundle| format!(" bundle{}", bundle.size));
-        format!("{},{}{swapped}{bundle} sum{run}", self.rows.name(rows), self.columns.name(columns))
+        let Product { bundle, operands, has_zeros, .. } = arrangement.product;
+        let widened = match bundle {
+            Some(bundle) => format!(" bundle{}", bundle.size),
+            None if operands.iter().any(|operand| operand.copy.is_some()) => " band".into(),
+            None => if *has_zeros { " padded" } else { "" }.into(),
+        };
+        format!("{},{}{swapped}{widened} sum{run}", self.rows.name(rows), self.columns.name(columns))
     }
 
     pub fn label(&self) -> String {

@@ -2,10 +2,11 @@
 
 use gk_ir::DType;
 
-use super::arrangement::Arranged;
+use super::arranged::Arranged;
 use super::config::{Config, LINE_BYTES};
 use super::loader::Loader;
 use super::output::Epilogue;
+use super::patch::Patch;
 use super::side::Side;
 use super::traffic::Traffic;
 use crate::point::Finish;
@@ -98,7 +99,10 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
                     costs.patch_change * (side.patch_lines() / patch.lines * transpose.used) as f64
                 }
                 Loader::Transformed(..) => costs.patch_change * side.patch_lines() as f64,
-                Loader::RegisterTransposed(..) => costs.patch_write * side.patch_lines() as f64,
+                // Narrower packets take more passes through the L1 cache, which is that memory too.
+                Loader::RegisterTransposed(_, transpose) => {
+                    costs.patch_write * (side.patch_lines() * transpose.memory.widest() / transpose.width) as f64
+                }
                 _ => 0.0,
             };
             let transposed = (again(config.rows) + again(config.columns)) / arrangement.taps() as f64;
@@ -147,17 +151,17 @@ fn load(config: &Config<'_>, side: &Side, operand: &Arranged) -> (f64, f64) {
             let each = 8.0 * (config.sides.arrangement.product.term_work + 1.0) + 16.0;
             (patch, (costs.change_start + side.patch_lines() as f64 / 12.0 * each * costs.transform_instruction) / taps)
         }
+        Loader::SummedHalo(Patch { lines, .. }, _) => {
+            ((lines * LINE_BYTES) as f64 * filled, costs.box_copy + costs.box_line * *lines as f64 * line)
+        }
         Loader::Box(_) => (bytes, costs.box_copy * chunks + costs.box_line * extent * line),
         Loader::Window(_) => (bytes, costs.window_copy * chunks + extent * line),
         Loader::RegisterTransposed(..) => {
-            let bursts = config
-                .transpose_work(side)
-                .map_or(0, |transpose_work| cdiv(transpose_work.blocks, transpose_work.batch));
-            (
-                patch,
-                costs.transpose_burst * bursts as f64 / taps
-                    + patch * if config.lean { costs.lean_transpose_byte } else { costs.transpose_byte },
-            )
+            let work = config.transpose_work(side).map_or(0.0, |work| {
+                cdiv(work.blocks, work.batch) as f64
+                    * (costs.transpose_burst + costs.transpose_block * work.batch as f64)
+            });
+            (patch, work / taps + patch * if config.lean { costs.lean_transpose_byte } else { costs.transpose_byte })
         }
         Loader::Gather(_) => {
             let Traffic { instructions, lines, sectors, partial } = side.traffic;

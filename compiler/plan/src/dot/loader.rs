@@ -1,6 +1,6 @@
 //! Chooses how an operand reaches shared memory, from its access map.
 
-use super::arrangement::Arranged;
+use super::arranged::{Arranged, Cut};
 use super::convert::Conversion;
 use super::patch::{Patch, RegisterTranspose, TmaTranspose};
 use super::tma::{Copy, Edge};
@@ -9,6 +9,7 @@ use crate::Schedule;
 use crate::code::Code;
 use crate::obstacle::Obstacle;
 use crate::problem::Problem;
+use crate::strided::Strided;
 use crate::tiling::Tiling;
 
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub enum Loader {
     Halo(Patch, Copy),
     /// The same, after which threads do a factor's arithmetic on it. The footprints are those of that factor's loads.
     Transformed(Patch, Copy, Vec<Code>),
+    /// One TMA copy of a patch for each step, where the taps are rows or columns.
+    SummedHalo(Patch, Copy),
     /// One TMA box for each chunk and step.
     Box(Copy),
     /// One im2col copy for each chunk and step.
@@ -39,6 +42,10 @@ impl Loader {
         if let Some(transform) = &operand.transform {
             return Self::transformed(problem, operand, transform, chunks, steps).unwrap_or(Self::Computed);
         }
+        if let Some(memory) = operand.memory.as_ref().filter(|_| operand.cut == Cut::Taps) {
+            let patch = Patch::of_step(problem, memory, chunks, steps);
+            return patch.map_or(Self::Computed, |(patch, copy)| Self::SummedHalo(patch, copy));
+        }
         if schedule == Schedule::Wgmma
             && !operand.gathered
             && let Some(loader) = Self::boxed(problem, operand, chunks, steps).find_map(|(_, loader)| loader.ok())
@@ -46,7 +53,8 @@ impl Loader {
             return loader;
         }
         let run = if operand.transposed { chunks.tiled().next() } else { steps.tiled().next() };
-        let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (memory.packet_width(run), memory));
+        let widest = if operand.repack.is_some() { Strided::ragged_width } else { Strided::packet_width };
+        let width = operand.memory.as_ref().zip(run).map(|(memory, run)| (widest(memory, run), memory));
         let width = width.filter(|(width, memory)| width * memory.element_bytes() >= 4);
         // A conversion is to a type of one or two bytes, which a step has 64 or more of.
         let converted = || Conversion::new(problem, &operand.loads, run.filter(|run| run.tile >= 64)?);
@@ -88,7 +96,7 @@ impl Loader {
     ) -> impl Iterator<Item = (&'static str, Result<Self, Obstacle>)> {
         let mut edges: Vec<_> = steps.tiled().map(Edge::clipped).chain(chunks.tiled().map(Edge::open)).collect();
         if operand.transposed {
-            edges.reverse();
+            edges.rotate_right(chunks.tiled().count());
         }
         let attempt = move |name: &str| {
             let memory = operand.memory.as_ref().ok_or(Obstacle::NotPlain)?;
@@ -119,7 +127,11 @@ impl Loader {
         match self {
             Self::Computed | Self::Converted(_) | Self::Gather(_) => 0,
             Self::Box(_) | Self::Window(_) => 1,
-            Self::Halo(..) | Self::Transformed(..) | Self::TmaTransposed(..) | Self::RegisterTransposed(..) => 2,
+            Self::Halo(..)
+            | Self::SummedHalo(..)
+            | Self::Transformed(..)
+            | Self::TmaTransposed(..)
+            | Self::RegisterTransposed(..) => 2,
         }
     }
 
@@ -130,7 +142,7 @@ impl Loader {
 
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Halo(..) => "halo",
+            Self::Halo(..) | Self::SummedHalo(..) => "halo",
             Self::Transformed(..) => "transform",
             Self::Box(_) => "box",
             Self::Window(_) => "window",
@@ -145,6 +157,7 @@ impl Loader {
     pub fn copy(&self) -> Option<&Copy> {
         match self {
             Self::Halo(_, copy)
+            | Self::SummedHalo(_, copy)
             | Self::Transformed(_, copy, _)
             | Self::TmaTransposed(_, TmaTranspose { copy, .. })
             | Self::Box(copy)
@@ -153,6 +166,7 @@ impl Loader {
         }
     }
 
+    /// The patch that lasts for several steps, if it has one.
     pub fn patch(&self) -> Option<&Patch> {
         match self {
             Self::Halo(patch, _)

@@ -6,6 +6,7 @@
 //! The `dot`s of a sweep take its turns for their columns. Either each tile then folds its results into parts that a last
 //! kernel merges, or, if the sweep makes factors of them, a block walks through the turns as a [`chain`].
 
+mod arranged;
 mod arrangement;
 mod band;
 mod bundle;
@@ -17,6 +18,7 @@ mod epilogue;
 mod gate;
 mod loader;
 mod output;
+mod padding;
 mod patch;
 mod product;
 mod side;
@@ -98,8 +100,8 @@ fn plan_product(
     let transformed = transform::reading(problem, &product).filter(|_| schedule == Schedule::Wgmma);
     let own = transformed.iter().chain([&product]).map(|product| (problem, product));
     let readings = widened.iter().map(|(problem, product)| (problem, product)).chain(own);
-    let arrangements =
-        best(readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule)), familiar);
+    let plain = readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule));
+    let arrangements = best(plain.flat_map(|plain| plain.with_summed_halo().into_iter().chain([plain])), familiar);
     let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(arrangement, familiar.is_empty())).collect();
     let configs = sides.iter().flat_map(Config::all).map(|config| (cost::estimate(&config), config)).collect();
     let configs = varied(configs, familiar, Config::label, Config::likeness);

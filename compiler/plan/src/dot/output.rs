@@ -16,7 +16,7 @@ use crate::{Schedule, alignment, product, round_up};
 const PANEL_BYTES: i64 = 18 << 10;
 
 /// The most neighbouring columns that can be interleaved between rows.
-const MOST_PHASES: i64 = 16;
+pub const MOST_PHASES: i64 = 16;
 
 /// The most loads that can come early. Each takes a whole tile of shared memory.
 const MOST_EARLY: usize = 4;

@@ -12,6 +12,9 @@ use crate::{alignment, cdiv, product, round_up};
 /// The spare slots that hold a place in a patch.
 const PLACE: [usize; 2] = [6, 7];
 
+/// The threads that write a patch.
+const PATCH_THREADS: i64 = 96;
+
 #[derive(Clone)]
 pub struct Patch {
     /// The line at which a tap's first row starts.
@@ -43,7 +46,6 @@ pub struct TmaTranspose {
 /// The work of transposing a patch.
 #[derive(Clone, Copy)]
 pub struct TransposeWork {
-    pub threads: i64,
     /// The blocks of each thread, how many of them it holds at once, and the registers that it needs for them.
     pub blocks: i64,
     pub batch: i64,
@@ -70,6 +72,21 @@ impl Patch {
         let patch = Self::widen(problem, &memory, &mut cuts, &taps, 1, false)?;
         cuts.insert(0, line);
         Ok((patch, Copy::of_box(memory, cuts)?))
+    }
+
+    /// The patch of a step, for a chunk whose second run is the taps.
+    pub fn of_step(
+        problem: &Problem<'_>,
+        memory: &Strided,
+        chunks: &Tiling,
+        steps: &Tiling,
+    ) -> Result<(Self, Copy), Obstacle> {
+        let [line, taps, ..] = &chunks.0[..] else { return Err(Obstacle::TapsAstray) };
+        let (points, sum) =
+            (Vec::from_iter(steps.tiled().cloned()), vec![Run { tile: 1, ..taps.clone() }, line.clone()]);
+        let (patch, copy) = Self::copied(problem, memory, &points, &Tiling(sum), false)?;
+        let ascends = patch.tap.constant == 0 && patch.tap.terms.len() == 1;
+        if ascends { Ok((patch, copy)) } else { Err(Obstacle::TapsAstray) }
     }
 
     /// The patch of a chunk with this one run, as TMA copies of squares that threads then transpose.
@@ -187,6 +204,12 @@ impl Patch {
         self.width == 8 || self.width == self.across || self.width % points == 0
     }
 
+    /// The numbers of a `gk::SummedHalo`.
+    pub fn summed_code(&self) -> [Code; 3] {
+        let taps = self.tap.terms.first().map_or(0, |term| term.1);
+        [self.lines, if self.width == 8 { self.across } else { 8 }, taps].map(Code::from)
+    }
+
     /// As a `gk::Patch`, for the side that the plan calls `outer`.
     pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
         cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.lines)
@@ -202,20 +225,21 @@ impl TmaTranspose {
 
 impl RegisterTranspose {
     /// How patches of so many lines in all are shared between threads that have these registers for them.
-    pub fn shared(&self, lines: i64, threads: i64, registers: i64) -> TransposeWork {
-        let blocks = cdiv(8 * lines / self.width, threads);
+    pub fn shared(&self, lines: i64, registers: i64) -> TransposeWork {
+        let blocks = cdiv(8 * lines / self.width, PATCH_THREADS);
         let batch = cdiv(blocks, cdiv(blocks, registers / self.block_registers()));
-        TransposeWork { threads, blocks, batch, registers: batch * self.block_registers() + 24 }
+        TransposeWork { blocks, batch, registers: batch * self.block_registers() + 12 }
     }
 
+    /// For a block's packets, and its place.
     fn block_registers(&self) -> i64 {
-        self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4)
+        self.memory.widest() * cdiv(self.width * self.memory.element_bytes(), 4) + 4
     }
 
     /// The last arguments of a `gk::RegisterTransposed`.
-    pub fn code(&self, problem: &Problem<'_>, transpose_work: TransposeWork) -> [Code; 6] {
+    pub fn code(&self, problem: &Problem<'_>, transpose_work: TransposeWork) -> [Code; 5] {
         let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
-        [self.width.into(), transpose_work.threads.into(), transpose_work.batch.into(), x, y, self.memory.code()]
+        [self.width.into(), transpose_work.batch.into(), x, y, self.memory.code()]
     }
 }
 

@@ -4,6 +4,7 @@ use gk_ir::{DType, Expr, ExprKind, Reduction, Stmt, Term, Type};
 
 use super::bundle::Bundle;
 use super::gate::Gate;
+use super::padding::unguarded;
 use super::transform::Transform;
 use crate::grid::Condition;
 use crate::linear::Slot;
@@ -29,7 +30,7 @@ pub struct Product {
     pub stores: Vec<(usize, Strided)>,
     pub gate: Option<Gate>,
     pub bundle: Option<Bundle>,
-    /// Whether an operand is a copy with zeros where the spec has no terms. See `gk::repair`.
+    /// Whether an operand has zeros where the spec has no terms. See `gk::repair`.
     pub has_zeros: bool,
     /// The bytes that the grid moves besides its operands.
     pub other_bytes: f64,
@@ -65,9 +66,16 @@ impl Product {
             _ => None,
         });
         let (scope, exprs) = tops.next().ok_or(Obstacle::NoDot)?;
-        let mut product = Self::of_one(problem, scope, exprs)?;
-        for (scope, exprs) in tops {
-            product.stack(problem, &Self::of_one(problem, scope, exprs)?)?;
+        let stacked: Vec<_> = tops.collect();
+        let can_repair = stacked.is_empty() && problem.sweep.is_none();
+        let read = |scope, exprs| {
+            let unguarded = unguarded(problem, exprs).filter(|(_, has_zeros)| can_repair || !has_zeros);
+            let (exprs, has_zeros) = unguarded.unwrap_or((exprs, false));
+            Self::of_one(problem, scope, exprs).map(|one| Self { has_zeros: has_zeros && one.dtype.is_float(), ..one })
+        };
+        let mut product = read(scope, exprs)?;
+        for (scope, exprs) in stacked {
+            product.stack(problem, &read(scope, exprs)?)?;
         }
         let others =
             problem.live_sites().filter(|(_, site)| site.scopes.first().is_none_or(|s| !product.scopes.contains(s)));
@@ -177,7 +185,7 @@ pub fn regular_stores(problem: &Problem<'_>, is_gated: bool) -> Option<Vec<(usiz
 }
 
 /// An operand without the casts that only widen an integer.
-fn narrowed<'e>(problem: &'e Problem<'_>, expr: &'e Expr) -> &'e Expr {
+pub fn narrowed<'e>(problem: &'e Problem<'_>, expr: &'e Expr) -> &'e Expr {
     let expr = problem.resolve(expr);
     let width = |expr: &Expr| problem.dtype(&expr.ty).map_or(Some(8), |ty| ty.is_integer().then_some(ty.size()));
     match &expr.kind {

@@ -1,11 +1,15 @@
 //! An arrangement's rows and columns at each extent, with their loaders.
 
-use super::arrangement::{Arranged, Arrangement};
+use std::collections::BTreeSet;
+
+use super::arranged::Arranged;
+use super::arrangement::Arrangement;
 use super::config::LINE_BYTES;
 use super::loader::Loader;
-use super::output::Output;
+use super::output::{MOST_PHASES, Output};
 use super::traffic::Traffic;
 use crate::problem::Problem;
+use crate::strided::Strided;
 use crate::tiling::{Run, Tiling};
 use crate::{cdiv, product, round_up};
 
@@ -63,7 +67,7 @@ impl Side {
                     (extent <= 64 || work <= MOST_CONVERSION_WORK, Traffic::default())
                 }
                 Loader::Gather(width) => (true, Traffic::of_gather(arrangement, side, &chunks, *width)),
-                Loader::Box(_) | Loader::Window(_) => (true, Traffic::default()),
+                Loader::Box(_) | Loader::Window(_) | Loader::SummedHalo(..) => (true, Traffic::default()),
             };
             let stacked = operand.stacked().map(|other| Loader::new(problem, *schedule, &other, &chunks, steps));
             let stacked: Vec<_> = stacked.collect();
@@ -94,7 +98,11 @@ impl Side {
     }
 
     pub fn stage_bytes(&self) -> i64 {
-        if self.loader.patch().is_some() { 0 } else { self.width() * LINE_BYTES }
+        match &self.loader {
+            Loader::SummedHalo(patch, _) => round_up(patch.lines, 8) * LINE_BYTES,
+            loader if loader.patch().is_some() => 0,
+            _ => self.width() * LINE_BYTES,
+        }
     }
 
     /// The lines in the patches of all its chunks.
@@ -141,12 +149,25 @@ impl<'a> Sides<'a> {
         Self { output, ..Self::with(arrangement, &[], &[], true) }
     }
 
+    /// The fewest columns that a tile can have if it holds whole rounds of a few that are neighbours in the output.
+    fn period(arrangement: &Arrangement<'_>) -> i64 {
+        let first = arrangement.operands[1].axes[0];
+        let is_adjacent = |(_, memory): &(_, Strided)| memory.address().coefficient(first.slot) == 1;
+        let phases = Some(first.extent).filter(|&extent| extent <= MOST_PHASES);
+        let phases = phases.filter(|_| arrangement.product.stores.first().is_some_and(is_adjacent)).unwrap_or(1);
+        16 * (phases >> phases.trailing_zeros())
+    }
+
     fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64], snug: bool) -> Self {
         let problem: &Problem<'_> = arrangement.problem;
         let list = |side: usize, extents: &[i64]| {
-            let mut sides: Vec<Side> = Vec::new();
-            for &extent in extents {
-                if !snug || sides.last().is_none_or(|side| side.tiles > 1) {
+            // An interleaved tile must hold whole rounds of phases, so those extents are listed too.
+            let period = if side == 1 { Self::period(arrangement) } else { 1 };
+            let whole = extents.iter().map(|&extent| (extent / period).max(1) * period);
+            let (mut sides, extents) = (Vec::<Side>::new(), BTreeSet::from_iter(whole.chain(extents.iter().copied())));
+            for extent in extents {
+                let alike = sides.iter().rfind(|side| extent % period != 0 || side.extent % period == 0);
+                if !snug || alike.is_none_or(|side| side.tiles > 1) {
                     sides
                         .extend(Side::new(arrangement, side, extent).filter(|found| side == 0 || found.width() <= 256));
                 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::arrangement::{Arranged, Arrangement};
+use super::arranged::Arranged;
+use super::arrangement::Arrangement;
 use super::config::Config;
 use super::loader::Loader;
 use super::side::Side;
@@ -130,7 +131,7 @@ impl Config<'_> {
             Buffer::Scratch => false,
         };
         match &side.loader {
-            Loader::Box(copy) | Loader::Window(copy) if is_input(copy) => 2,
+            Loader::Box(copy) | Loader::Window(copy) | Loader::SummedHalo(_, copy) if is_input(copy) => 2,
             Loader::Halo(_, copy) | Loader::Transformed(_, copy, _) if is_input(copy) => 1,
             _ => 0,
         }
@@ -179,6 +180,9 @@ impl Config<'_> {
         let patch = loader.patch().map(|patch| patch.code(outer, &arrangement.steps));
         let (name, arguments): (_, Vec<Code>) = match (loader, &operand.memory) {
             (Loader::Halo(_, copy), _) => ("Halo", vec![copy.code(map)]),
+            (Loader::SummedHalo(patch, copy), _) => {
+                ("SummedHalo", patch.summed_code().into_iter().chain([copy.code(map)]).collect())
+            }
             (Loader::Transformed(_, copy, footprints), _) => {
                 let (scope, cache) = (arrangement.product.scope(), cpp!("Cache"; footprints.clone()));
                 let site = operand.transform.as_ref().map_or(0, |transform| transform.site);
@@ -191,8 +195,13 @@ impl Config<'_> {
             }
             (Loader::Box(copy) | Loader::Window(copy), _) => ("Tma", vec![operand.transposed.into(), copy.code(map)]),
             (Loader::Gather(width), Some(memory)) => {
-                let sizes = [threads, *width, arrangement.used_depth()].map(Code::from);
-                ("Gather", [operand.transposed.into()].into_iter().chain(sizes).chain([memory.code()]).collect())
+                let summed = arrangement.steps.tiled().next().filter(|_| !operand.transposed);
+                let piece = summed.map_or(*width, |run| memory.packet_width(run));
+                let sizes = [threads, *width, piece, arrangement.used_depth()].map(Code::from);
+                let lines = if operand.transposed { &arrangement.steps } else { &side.chunks }.tiled().next();
+                let slides = lines.is_some_and(|run| memory.address().coefficient(run.first()) == *width);
+                let source = [slides.into(), memory.code()];
+                ("Gather", [operand.transposed.into()].into_iter().chain(sizes).chain(source).collect())
             }
             (Loader::Converted(conversion), _) => {
                 let factor = [threads.into(), arrangement.product.scope().into(), operand.first.into()];

@@ -33,7 +33,7 @@ float round_towards_zero(double value);
 // memory.cc
 void* access_shared(u32 address, u32 bytes, u32 alignment);
 void expect_global(const void* address, u64 bytes);
-void copy_async(u32 to, const void* from, u32 bytes, bool wanted);
+void copy_async(u32 to, const void* from, u32 bytes, u32 taken);
 void commit_copies();
 void wait_for_copies(u32 pending);
 void fence_async();

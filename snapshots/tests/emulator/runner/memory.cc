@@ -66,12 +66,13 @@ void expect_allocated(const void* address, u64 bytes) {
   }
 }
 
-void copy_async(u32 to, const void* from, u32 bytes, bool wanted) {
+void copy_async(u32 to, const void* from, u32 bytes, u32 taken) {
   Copy copy{to, bytes, {}};
-  if (wanted) {
+  if (taken > 0) {
+    REQUIRE(taken <= bytes && taken % 4 == 0, "copy_async takes %u of %u bytes", taken, bytes);
     REQUIRE(uintptr_t(from) % bytes == 0, "copy_async reads %u bytes from a misaligned address", bytes);
     expect_global(from, bytes);
-    memcpy(copy.data, from, bytes);
+    memcpy(copy.data, from, taken);
   }
   memset(shared_at(to, bytes, bytes), POISON, bytes);
   copies[thread()].operations.push_back(copy);

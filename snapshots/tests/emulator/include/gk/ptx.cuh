@@ -71,10 +71,10 @@ GK_FN V add_rounded(V a, V b) {
 GK_FN f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 GK_FN f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 
-template <int BYTES>
-GK_FN void copy_async(u32 to, const void* from, bool wanted) {
+template <int BYTES, bool REREAD = false>
+GK_FN void copy_async(u32 to, const void* from, bool wanted, u32 taken = BYTES) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
-  machine::copy_async(to, from, BYTES, wanted);
+  machine::copy_async(to, from, BYTES, wanted ? taken : 0);
 }
 
 template <int PENDING>

@@ -55,6 +55,7 @@ template <int PENDING>
 GK_FN void wgmma_wait() {
   machine::wgmma_wait(PENDING);
 }
+GK_FN void wgmma_throttle() { machine::wgmma_wait(1); }
 
 GK_FN void pin(f32&) {}
 GK_FN void pin(i32&) {}
