@@ -72,7 +72,7 @@ def page(card: str, families: Families) -> Iterator[str]:
 
 
 def chart(card: str, families: Families) -> Figure:
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    figure = Figure(figsize=(8, 1.2 + 0.25 * len(families)), layout="constrained")
     axes = figure.subplots()
     ratios = {family: [row.ratio for row in rows] for family, rows in families.items()}
     means = {family: geometric_mean(members) for family, members in ratios.items()}
