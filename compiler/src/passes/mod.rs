@@ -12,6 +12,7 @@
 //! | `phases` | Skips the terms that `% stride == 0` rules out, with one dense `dot` for each phase |
 //! | `subpixel` | Makes those phases the columns of one `dot` |
 //! | `unmask` | Moves a `dot` out of the masks round it |
+//! | `reorder` | Stores a `dot`'s results with their taps outermost, and transposes them in a second grid |
 //! | `sweep` | Computes reductions over the same points in one pass, with the `dot`s inside them |
 //! | `stores` | Turns a store under a condition into a store of a chosen value |
 //! | `distribute` | Gives stores that need different `dot`s, and nested grids, grids of their own |
@@ -32,6 +33,7 @@ mod limbs;
 pub(crate) mod materialize;
 mod phases;
 pub(crate) mod polynomial;
+mod reorder;
 mod simplify;
 pub(crate) mod slice;
 mod stores;
@@ -69,6 +71,7 @@ pub(crate) struct Recipe {
     /// Lays a window's scratch out like the tensor that it is computed from, not with the summed coordinate innermost.
     like: bool,
     limbs: bool,
+    reorder: bool,
     invariants: bool,
 }
 
@@ -82,6 +85,7 @@ pub(crate) enum Rewrite {
     Sparse,
     Subpixel,
     Last,
+    Reordered,
     Sweep,
     Limbs,
     Split,
@@ -111,6 +115,7 @@ pub fn add_forms(op: &mut Op) {
             inline: true,
             like: true,
             limbs: false,
+            reorder: false,
             invariants: true,
         };
         let mut pending = Vec::from_iter(op.forms_of(grid).map(|_| Recipe { apart: true, ..all }).chain([all]));
@@ -124,6 +129,7 @@ pub fn add_forms(op: &mut Op) {
             ..0,
             is_flat.then(|| Recipe { apart: op.forms_of(grid).any(|form| form.name == Form::APART), ..limbs }),
         );
+        pending.insert(0, Recipe { reorder: true, ..Recipe::default() });
         let mut tried = HashSet::new();
         while let Some(recipe) = pending.pop() {
             if !tried.insert(recipe) {
@@ -163,10 +169,11 @@ fn add_form(op: &mut Op, of: GridId, recipe: Recipe) -> BTreeSet<Rewrite> {
 
     let singles = Vec::from_iter(std::mem::take(&mut rewriter.singles));
     let (steps, mut used) = rewriter.finish();
-    let launches = launches + usize::from(used.contains(&Rewrite::Sparse));
+    let launches = launches + usize::from(used.contains(&Rewrite::Sparse) || used.contains(&Rewrite::Reordered));
     used.extend((op.grids.len() > before.2 + launches && !recipe.limbs).then_some(Rewrite::Split));
     let is_changed = match apart {
         _ if recipe.limbs => used.contains(&Rewrite::Limbs),
+        _ if recipe.reorder => used.contains(&Rewrite::Reordered),
         // Without a sweep, a joined grid would only repeat its `dot`.
         Some(_) if !recipe.apart => used.contains(&Rewrite::Sweep),
         _ => used.iter().any(|rewrite| ![Rewrite::Shared, Rewrite::Inline].contains(rewrite)),
@@ -194,6 +201,12 @@ impl Rewriter<'_> {
         }
         if self.recipe.phases {
             self.phases(&mut draft);
+        }
+        if self.recipe.reorder {
+            self.unmask(&mut draft);
+            if self.reorder(&mut draft).is_none() {
+                return;
+            }
         }
         self.split(draft);
     }

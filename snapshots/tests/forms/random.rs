@@ -165,11 +165,10 @@ fn check(seed: u64) -> Vec<String> {
     };
     let (expected, mut words) = (results(&op), Vec::new());
     for form in &op.forms {
-        // These sums are exact however short they are.
-        let is_for_accuracy =
-            |step: &Step| matches!(step, Step::Require(.., why) if format!("{why:?}").contains("fewer than"));
+        // These sums are exact however short they are, and results can be reordered whether or not that pays.
+        let is_advice = |why: String| ["fewer than", "no taps"].iter().any(|words| why.contains(words));
         let mut form = form.clone();
-        form.steps.retain(|step| !is_for_accuracy(step));
+        form.steps.retain(|step| !matches!(step, Step::Require(.., why) if is_advice(format!("{why:?}"))));
         let rewritten = op.with_form(&form);
         let printed =
             gk_dsl::compile("form.gk".as_ref(), &rewritten.to_string(), &Shipped::read()).unwrap().ops.remove(0);
@@ -197,6 +196,7 @@ fn every_form_of_a_random_spec_agrees_with_the_spec() {
             "limbs",
             "phases",
             "plain",
+            "reordered",
             "shared",
             "sparse",
             "split",
