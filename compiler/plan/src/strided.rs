@@ -180,7 +180,7 @@ impl Strided {
         alignment(self.alignment_at(address.constant), others.chain([span, run.tile]))
     }
 
-    /// The same for a copy, whose packets may go past the end of the run's second coordinate.
+    /// As [`Self::packet_width`], for a repacked copy, whose packets may go past the end of the run's second coordinate.
     pub fn ragged_width(&self, run: &Run) -> i64 {
         let (exact, mut whole) = (self.packet_width(run), run.clone());
         whole.axes.get_mut(1).into_iter().for_each(|axis| axis.limit = None);

@@ -57,7 +57,7 @@ impl Rewriter<'_> {
         let [left, right] = [(left, &loads[1]), (right, &loads[0])].map(|(factor, other)| {
             let bounds = other.as_ref().map_or(Vec::new(), |other| self.bounds(other));
             if let Some((kept, inner)) = within(factor, &bounds).filter(|_| self.recipe.subpixel > 0) {
-                // The schedules drop these conditions, if the load itself does not depend on them.
+                // The load goes outside its conditions, so that the planner can drop them and take it as it is.
                 let value = self.op.declare("factor", factor.ty.clone(), false);
                 lets.push(Stmt::Let(site.at, value, self.as_load(&site, inner, &elem, &summed)));
                 return Expr::select(kept, self.var(value), Expr::int(0, factor.ty.clone()), factor.ty.clone());

@@ -149,7 +149,7 @@ impl<'a> Sides<'a> {
         Self { output, ..Self::with(arrangement, &[], &[], true) }
     }
 
-    /// The fewest columns that a tile can have if it holds whole rounds of a few that are neighbours in the output.
+    /// The least multiple of 16 that the phases divide, if the innermost columns are phases that can be interleaved; or 16.
     fn period(arrangement: &Arrangement<'_>) -> i64 {
         let first = arrangement.operands[1].axes[0];
         let is_adjacent = |(_, memory): &(_, Strided)| memory.address().coefficient(first.slot) == 1;
@@ -161,7 +161,7 @@ impl<'a> Sides<'a> {
     fn with(arrangement: &'a Arrangement<'a>, rows: &[i64], columns: &[i64], snug: bool) -> Self {
         let problem: &Problem<'_> = arrangement.problem;
         let list = |side: usize, extents: &[i64]| {
-            // An interleaved tile must hold whole rounds of phases, so those extents are listed too.
+            // An interleaved tile's columns must be a multiple of its phases, so those extents are listed too.
             let period = if side == 1 { Self::period(arrangement) } else { 1 };
             let whole = extents.iter().map(|&extent| (extent / period).max(1) * period);
             let (mut sides, extents) = (Vec::<Side>::new(), BTreeSet::from_iter(whole.chain(extents.iter().copied())));
