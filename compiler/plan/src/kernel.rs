@@ -162,7 +162,7 @@ pub enum Buffer {
 }
 
 /// The description of a tensor that the TMA unit reads. Lists run from the innermost dimension outwards.
-/// Every map has no interleave, the 128-byte swizzle and zero fill.
+/// Every map has no interleave, and zero fill.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorMap {
     /// The memory.
@@ -179,6 +179,8 @@ pub struct TensorMap {
     pub steps: Vec<u32>,
     /// The shape of one copy.
     pub kind: MapKind,
+    /// Whether shared memory has the 128-byte swizzle, rather than none.
+    pub swizzled: bool,
 }
 
 /// The shape of one TMA copy.

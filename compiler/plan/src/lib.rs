@@ -69,6 +69,8 @@ pub struct Planner<'p> {
     /// The labels of the plans that launches like this one have run. They are listed wherever they apply, since their
     /// kernels may be loaded, and then only a few others are.
     pub familiar: &'p [String],
+    /// Whether the first of those is the only plan that is wanted.
+    pub seeks: bool,
     /// Whether the tensor cores sum only a step at a time, whose total is then added with f32's rounding.
     pub promotes: bool,
 }
@@ -83,7 +85,7 @@ const CLOSE: f64 = 1.6;
 impl<'p> Planner<'p> {
     /// With the fitted costs, and no plans that are familiar.
     pub fn new(cuda: &'p [&'p str], target: &'p Target, preferences: Preferences) -> Self {
-        Self { cuda, target, costs: &costs::H100, preferences, familiar: &[], promotes: false }
+        Self { cuda, target, costs: &costs::H100, preferences, familiar: &[], seeks: false, promotes: false }
     }
 
     /// Lists the ways to run a grid, as it is written and in each of its forms.
@@ -125,11 +127,11 @@ impl<'p> Planner<'p> {
         found
     }
 
-    /// Lists the plan with this label, and only those of its own form beside it, which is much quicker. If the grid has
+    /// Lists the plan with this label, and only the few that it meets on the way, which is much quicker. If the grid has
     /// no such plan, it lists them all.
     pub fn candidates_with(&self, label: &str, bound: &Bound<'_>, analysis: &Analysis) -> Candidates {
         let familiar = [label.to_owned()];
-        let planner = Planner { familiar: &familiar, ..*self };
+        let planner = Planner { familiar: &familiar, seeks: true, ..*self };
         let name = label.split_once(": ").map(|(name, _)| name);
         let found = match bound.op.forms_of(bound.binding.grid).find(|form| Some(&*form.name) == name) {
             Some(form) => (self.admits(bound, form))
@@ -181,9 +183,12 @@ impl<'p> Planner<'p> {
         let mut found = Candidates { covered: analysis.covered.clone(), ..Candidates::default() };
         let cuda = self.cuda[bound.binding.grid.0];
         let Some(problem) = Problem::new(bound, analysis, cuda, self) else { return found };
-        dot::plan(&problem, self.preferences, self.familiar, &mut found);
+        let seeks_point = problem.sought.map(|label| label.starts_with(Schedule::Point.name()));
+        if seeks_point != Some(true) {
+            dot::plan(&problem, self.preferences, self.familiar, &mut found);
+        }
         let is_forced = |plan: &Plan| Some(plan.schedule) == self.preferences.schedule;
-        if !found.plans.iter().any(is_forced) {
+        if seeks_point != Some(false) && !found.plans.iter().any(is_forced) {
             found.plans.extend(point::plan(&problem, limit.min(found.best() * HOPELESS), self.familiar));
         }
         self.keep_promising(&mut found.plans);

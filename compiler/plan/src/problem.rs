@@ -23,6 +23,8 @@ pub struct Problem<'a> {
     pub target: &'a Target,
     pub costs: &'a Costs,
     pub promotes: bool,
+    /// The label of the only plan that is wanted.
+    pub sought: Option<&'a String>,
     pub slots: Vec<SlotInfo>,
     /// The grid, then each loop, reduction and nested grid in the order written.
     pub scopes: Vec<Scope<'a>>,
@@ -129,6 +131,7 @@ impl<'a> Problem<'a> {
             target: planner.target,
             costs: planner.costs,
             promotes: planner.promotes,
+            sought: planner.familiar.first().filter(|_| planner.seeks),
             slots: Vec::new(),
             scopes: Vec::new(),
             sites: bound.grid.accesses.iter().zip(&analysis.accesses).map(site).collect(),

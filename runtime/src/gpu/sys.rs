@@ -113,7 +113,7 @@ enums! {
         CU_TENSOR_MAP_INTERLEAVE_NONE = 0,
     }
     CUtensorMapSwizzle {
-        CU_TENSOR_MAP_SWIZZLE_128B = 3,
+        CU_TENSOR_MAP_SWIZZLE_NONE = 0, CU_TENSOR_MAP_SWIZZLE_128B = 3,
     }
     CUtensorMapL2promotion {
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,

@@ -73,7 +73,10 @@ impl Encoder {
         let (out, address, rank) = ((&raw mut descriptor).cast(), address as *mut c_void, self.map.sizes.len() as u32);
         let (sizes, strides, steps) = (self.map.sizes.as_ptr(), self.map.strides.as_ptr(), self.map.steps.as_ptr());
         let interleave = CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
-        let swizzle = CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B;
+        let swizzle = match self.map.swizzled {
+            true => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+            false => CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
+        };
         let promotion = CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
         let zero_fill = CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
         // SAFETY: `new` checked the length of each list, and the descriptor has the size and alignment of the driver's.

@@ -20,6 +20,7 @@ fn copy(specimen: &str, edit: (&str, &str), edit_map: fn(&mut TensorMap)) -> Res
         strides: vec![128],
         steps: vec![1, 1],
         kind: MapKind::Box(vec![64, 64]),
+        swizzled: true,
     };
     let mut maps = vec![map(0), map(1)];
     edit_map(&mut maps[0]);

@@ -147,5 +147,6 @@ impl Stream<'_> {
         self.list(upper);
         self.word(channels);
         self.word(pixels);
+        self.word(u8::from(map.swizzled));
     }
 }

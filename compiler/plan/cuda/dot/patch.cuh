@@ -8,11 +8,14 @@ namespace gk {
 constexpr int PATCH_THREADS = 96;
 
 // The taps are the first TAPS runs of the steps. A tap is the same patch read from the line `Tap` on: the swizzle
-// follows the address. A chunk has rows of WIDTH points, and its patch has COUNT lines, in rows of ACROSS.
-template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int COUNT>
+// follows the address. A chunk has rows of WIDTH points, and its patch has COUNT lines, in rows of ACROSS. Lines are
+// APART bytes apart. Where that is 16 they overlap, and have no swizzle.
+template <class Outer, class Steps, int TAPS, class Tap, int WIDTH, int ACROSS, int COUNT, int APART>
 struct Patch {
-  static constexpr int across = ACROSS, LINES = COUNT, CHUNK_BYTES = (LINES + 7) / 8 * 8 * LINE_BYTES;
-  static constexpr int PITCH = (WIDTH == 8 ? ACROSS : 8) * LINE_BYTES;
+  static constexpr int across = ACROSS, LINES = COUNT, BYTES = LINES * APART,
+                       CHUNK_BYTES = (BYTES + 1023) / 1024 * 1024;
+  static constexpr int PITCH = (WIDTH == 8 ? ACROSS : 8) * APART;
+  static constexpr bool SWIZZLED = APART == LINE_BYTES;
 
   static GK_FN bool starts(const typename Steps::Cursor& step) {
     bool first = true;
@@ -23,7 +26,7 @@ struct Patch {
 
   static GK_FN u32 start_of(u32 outer) {
     const u32 within = outer % Outer::CHUNK;
-    return outer / Outer::CHUNK * CHUNK_BYTES + (within / WIDTH * ACROSS + within % WIDTH) * LINE_BYTES;
+    return outer / Outer::CHUNK * CHUNK_BYTES + (within / WIDTH * ACROSS + within % WIDTH) * APART;
   }
 
   // Moves a chunk's first point, at the first tap, so that it reads a line of the patch. It may then leave the grid.
@@ -35,7 +38,7 @@ struct Patch {
 
   static GK_FN u32 tap_offset(Point p, const typename Steps::Cursor& step) {
     Steps::place(p, step, 0);
-    return Tap::get(p) * LINE_BYTES;
+    return Tap::get(p) * APART;
   }
 };
 
@@ -44,6 +47,7 @@ template <class Base, class P>
 struct Patched : Base {
   using Shape = P;
   static constexpr int BYTES = 0, TMA_BYTES = 0, PATCH_BYTES = Base::Outer::CHUNKS * P::CHUNK_BYTES, PITCH = P::PITCH;
+  static constexpr bool SWIZZLED = P::SWIZZLED;
 
   static GK_FN u32 start_of(u32 outer) { return P::start_of(outer); }
 
@@ -56,7 +60,7 @@ template <class T, class Outer, class Steps, class P, class Copy>
 struct Halo : Patched<Tma<T, Outer, Steps, false, Copy>, P> {
   GK_FN void load_patch(u32 to, u32 barrier, const Point& tile, const typename Steps::Cursor& step, u32) const {
     if (!ptx::elect()) return;
-    ptx::barrier_expect(barrier, Outer::CHUNKS * P::LINES * LINE_BYTES);
+    ptx::barrier_expect(barrier, Outer::CHUNKS * P::BYTES);
     this->copy(to, P::CHUNK_BYTES, barrier, tile, step);
   }
 };

@@ -1,4 +1,5 @@
-// For a product whose operand has zeros where the spec has no terms, as that of a bundle or a band has.
+// For a product whose operand has zeros where the spec has no terms, as that of a bundle or a band has, or that beside
+// a patch whose lines overlap.
 #pragma once
 #include "gk/dot/tile.cuh"
 
@@ -23,10 +24,11 @@ struct Resum : AsWritten {
 template <class Grid, class Plan>
 GK_FN void repair(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
   constexpr int PER_M_TILE = Plan::Columns::extent / 2, COUNT = Plan::M_TILES * PER_M_TILE;
-  bool spoilt = false;
+  // A sum is NaN if any term is. Several sums wait less for each other than comparisons would.
+  Acc<typename Plan::T> sums[4] = {};
 #pragma unroll
-  for (int i = 0; i < COUNT; i++) spoilt |= is_nan(totals.at[i / PER_M_TILE][i % PER_M_TILE]);
-  if (!spoilt) return;
+  for (int i = 0; i < COUNT; i++) sums[i % 4] += totals.at[i / PER_M_TILE][i % PER_M_TILE];
+  if (!is_nan((sums[0] + sums[1]) + (sums[2] + sums[3]))) return;
 #pragma unroll 1
   for (int i = 0; i < COUNT; i++) {
     Point p = tile.point;

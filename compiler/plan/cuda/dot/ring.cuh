@@ -39,7 +39,7 @@ struct Ring {
 // The descriptor of an operand's first slice.
 template <class From>
 GK_FN u64 describe(u32 address, u32 outer) {
-  constexpr u64 BLOCKS = From::TRANSPOSED ? From::BLOCK_PITCH : 16, SWIZZLE = 1ull << 62;
+  constexpr u64 BLOCKS = From::TRANSPOSED ? From::BLOCK_PITCH : 16, SWIZZLE = u64(From::SWIZZLED) << 62;
   return ((address + From::start_of(outer)) & 0x3ffff) >> 4 | BLOCKS >> 4 << 16 | u64(From::PITCH) >> 4 << 32 | SWIZZLE;
 }
 

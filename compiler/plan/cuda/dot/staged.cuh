@@ -29,12 +29,12 @@ template <class T, int WIDTH, class Target, class Gate = Probe<List<>>>
 struct PacketWriter {
   static GK_FN void prepare(const Args&) {}
 
-  // Panels take turns in two buffers, so the wait in `write` also frees the one before.
+  // Panels take turns in two buffers, so the wait in `after_staging` also frees the one before.
   static GK_FN void before_staging(int, u32) {}
+  static GK_FN void after_staging(int group) { ptx::sync_group(group); }
 
   template <class Lines, class Across, int COUNT, int LENGTH>
-  static GK_FN void write(u32 panel, const Point& tile, u32 line, u32 across, int group, u32 thread) {
-    ptx::sync_group(group);
+  static GK_FN void write(u32 panel, const Point& tile, u32 line, u32 across, u32 thread) {
     const auto move = [&](u32 place, T* to, bool inside)
                           GK_INLINED { ptx::shared<Packet<T, WIDTH>>(panel + place).store_if(inside, to); };
     for_each_packet<Target, WIDTH, Lines, Across, COUNT, LENGTH, Gate>(tile, line, across, thread, move);
@@ -67,14 +67,16 @@ struct Sink {
 
 // For a body whose stores are Sinks with one kind of writer. Panels of 64 rows and up to WIDTH columns pass through
 // shared memory, as lines that run along the columns or, TRANSPOSED, along the rows: whichever are neighbours in the
-// tensors. A group's BYTES hold two panels. If some footprints are Early `Loads`, they instead hold a whole tile for
-// each of those, whose places the stores then take. With NARROW the body runs on 16 columns at a time, so that its many
-// loads and results fit in registers.
-template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, class... Loads>
-struct Staged;
-template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES,
+// tensors. A group's BYTES hold two panels. With WHOLE they hold a tile for each store, which goes to memory with no
+// waits between its panels. If some footprints are Early `Loads`, they hold a tile for each of those, whose places the
+// stores then take. With NARROW the body runs on 16 columns at a time, so that its many loads and results fit in
+// registers.
+template <class Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, bool WHOLE,
           class... Loads>
-struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTES, Loads...> {
+struct Staged;
+template <class... Sinks, int LANES, class Footprints, int WIDTH, bool TRANSPOSED, bool NARROW, int BYTES, bool WHOLE,
+          class... Loads>
+struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTES, WHOLE, Loads...> {
   using Writer = typename Nth<0, List<Sinks...>>::Writer;
   static constexpr int PANEL_BYTES = 64 * LINE_BYTES, STAGING_BYTES = BYTES;
 
@@ -83,8 +85,7 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   template <class Plan>
   GK_FN void start(const Point& tile, const Group& group) {
     if constexpr (LOADS) {
-      Writer::finish(group.thread);
-      ptx::sync_group(group.index);
+      wait_until_free(group);
       int nth = 0;
       (copy<Loads, Plan>(tile, group, nth++ * TILE_BYTES), ...);
       ptx::commit_copies();
@@ -114,9 +115,19 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   template <class Grid, class Plan>
   GK_FN void run(const Tile<Grid, Plan>& tile, Accumulators<Plan>& totals, const Group& group) {
     wait_for_loads(group);
-    for_each_panel<Plan>([&](auto columns, int m_tile, int column) GK_INLINED {
+    if constexpr (WHOLE) wait_until_free(group);
+    for_each_real_panel<Plan>(tile.point, group, [&](auto columns, int m_tile, int column) GK_INLINED {
       stage<Grid, Plan, columns.value>(tile.point, m_tile, column, totals.pair(m_tile, column / 8, 0), group);
     });
+    if constexpr (WHOLE) {
+      Writer::after_staging(group.index);
+      for_each_real_panel<Plan>(tile.point, group, [&](auto columns, int m_tile, int column) GK_INLINED {
+        // The warps take turns to lead.
+        const u32 row = group.row + 64 * m_tile, thread = group.thread ^ (m_tile + column / WIDTH) % 4 * 32;
+        u32 buffer = own_panel<Plan>(m_tile, column, group);
+        ((write<Sinks, Plan, columns.value>(buffer, tile.point, row, column, thread), buffer += TILE_BYTES), ...);
+      });
+    }
   }
 
   GK_FN void finish(const Group& group) const { Writer::finish(group.thread); }
@@ -125,6 +136,11 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   static constexpr bool LOADS = sizeof...(Loads) > 0;
   static constexpr int TILE_BYTES = BYTES / (sizeof...(Loads) > sizeof...(Sinks) ? sizeof...(Loads) : sizeof...(Sinks));
   u32 turn = 0;
+
+  static GK_FN void wait_until_free(const Group& group) {
+    Writer::finish(group.thread);
+    ptx::sync_group(group.index);
+  }
 
   // A panel's lines.
   template <class Plan, int COLUMNS>
@@ -137,13 +153,23 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   // Gives `body` each panel's columns, m-tile and first column.
   template <class Plan, class Body>
   static GK_FN void for_each_panel(const Body& body) {
-    constexpr int COLUMNS = Plan::Columns::extent, WHOLE = COLUMNS / WIDTH * WIDTH;
+    constexpr int COLUMNS = Plan::Columns::extent, FULL = COLUMNS / WIDTH * WIDTH;
 #pragma unroll
     for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++) {
 #pragma unroll
-      for (int column = 0; column < WHOLE; column += WIDTH) body(Known<WIDTH>(), m_tile, column);
-      if constexpr (WHOLE < COLUMNS) body(Known<COLUMNS - WHOLE>(), m_tile, WHOLE);
+      for (int column = 0; column < FULL; column += WIDTH) body(Known<WIDTH>(), m_tile, column);
+      if constexpr (FULL < COLUMNS) body(Known<COLUMNS - FULL>(), m_tile, FULL);
     }
+  }
+
+  // The same for the panels that start inside the grid.
+  template <class Plan, class Body>
+  static GK_FN void for_each_real_panel(const Point& tile, const Group& group, const Body& body) {
+    for_each_panel<Plan>([&](auto columns, int m_tile, int column) GK_INLINED {
+      Point first = tile;
+      if (Plan::Rows::place(first, group.row + 64 * m_tile) & Plan::Columns::place(first, column))
+        body(columns, m_tile, column);
+    });
   }
 
   // Where the panel that has a column lies in the first whole tile.
@@ -191,8 +217,6 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
   GK_FN void stage(const Point& tile, int m_tile, int column, const Total<typename Plan::T>* totals,
                    const Group& group) {
     const u32 row = group.row + 64 * m_tile;
-    Point first = tile;
-    if (!(Plan::Rows::place(first, row) & Plan::Columns::place(first, column))) return;
     constexpr int PART = NARROW ? 16 : COLUMNS;
     AllRounded rounded;
 #pragma unroll
@@ -214,10 +238,10 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
     ((drain<Sinks, Plan, COLUMNS>(rounded, tile, row, column, buffer, group), buffer += TILE_BYTES), ...);
   }
 
-  // Sends one store's results in a panel to memory.
+  // Puts one store's results in a panel, and sends that to memory unless it is part of a whole tile.
   template <class To, class Plan, int COLUMNS>
   GK_FN void drain(Rounded<To>& results, const Point& tile, u32 row, u32 column, u32 buffer, const Group& group) {
-    if constexpr (!LOADS) {
+    if constexpr (!WHOLE && !LOADS) {
       buffer = group.staging + turn;
       turn ^= PANEL_BYTES;
       Writer::before_staging(group.index, group.thread);
@@ -225,9 +249,17 @@ struct Staged<List<Sinks...>, LANES, Footprints, WIDTH, TRANSPOSED, NARROW, BYTE
 #pragma unroll
     for (int sixteenth = 0; sixteenth < COLUMNS / 16; sixteenth++)
       ptx::store_matrices<TRANSPOSED>(buffer + matrices(group.thread, sixteenth), results.pairs[sixteenth]);
+    if constexpr (!WHOLE) {
+      Writer::after_staging(group.index);
+      write<To, Plan, COLUMNS>(buffer, tile, row, column, group.thread);
+    }
+  }
+
+  template <class To, class Plan, int COLUMNS>
+  static GK_FN void write(u32 buffer, const Point& tile, u32 row, u32 column, u32 thread) {
     using Shape = Lines<Plan, COLUMNS>;
     To::Writer::template write<typename Shape::Down, typename Shape::Along, Shape::COUNT, Shape::LENGTH>(
-        buffer, tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, group.index, group.thread);
+        buffer, tile, TRANSPOSED ? column : row, TRANSPOSED ? row : column, thread);
   }
 };
 

@@ -125,6 +125,7 @@ struct Operand {
   // transposed rows or columns.
   static GK_FN u32 start_of(u32 outer) { return outer * LINE_BYTES; }
   static constexpr int PITCH = 8 * LINE_BYTES, BLOCK_PITCH = 64 * LINE_BYTES;
+  static constexpr bool SWIZZLED = true;
 
   static GK_FN void prepare(const Args&) {}
 

@@ -85,17 +85,20 @@ struct BoxWriter {
     ptx::sync_group(group);
   }
 
-  template <class Lines, class Across, int COUNT, int LENGTH>
-  static GK_FN void write(u32 panel, Point p, u32 line, u32 across, int group, u32 thread) {
+  static GK_FN void after_staging(int group) {
     ptx::fence_async();
     ptx::sync_group(group);
+  }
+
+  template <class Lines, class Across, int COUNT, int LENGTH>
+  static GK_FN void write(u32 panel, Point p, u32 line, u32 across, u32 thread) {
     Lines::place(p, line);
     Across::place(p, across);
     if (thread == 0) Copy::store(panel, p);
   }
 
   static GK_FN void finish(u32 thread) {
-    if (thread == 0) ptx::wait_for_stores<0>();
+    if (thread % 32 == 0) ptx::wait_for_stores<0>();
   }
 };
 

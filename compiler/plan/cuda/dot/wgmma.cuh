@@ -5,6 +5,7 @@
 //   PING_PONG    each of two groups has tiles of its own, so that one multiplies while the other stores
 //   PATCHES       the patches that shared memory holds
 //   DRAINS        a patch is released as soon as it has been read, rather than once the next has been started on
+//   UNROLL        how many steps to unroll
 //   LEFT_STAYS, RIGHT_STAYS   the steps of an operand that all of a block's tiles share, and so is loaded once; or 0
 //   LEFT_AHEAD, RIGHT_AHEAD   the steps of an operand to bring to the L2 cache while the kernel before still runs
 //   PROMOTES      each step is summed apart and then added to the totals, since the tensor cores truncate their sums
@@ -53,6 +54,9 @@ class WgmmaSchedule {
   // The barrier for a patch that is ready to be changed.
   GK_FN u32 landed(u32 slot) const { return order_barriers + 16 + 8 * slot; }
 
+  // Beside a patch, an operand that stays leaves nothing to stage after a block's first tile.
+  static GK_FN bool has_stages(const Work& tile) { return STAGE_BYTES > 0 || tile.index == Index(ptx::block()); }
+
   // Where a step of each operand lies.
   GK_FN u32 left_at(Index step) const { return Plan::LEFT_STAYS ? staying + step * Left::BYTES : stages.buffer(); }
   GK_FN u32 right_at(Index step) const {
@@ -94,6 +98,7 @@ class WgmmaSchedule {
       Work tile(args, index);
       const bool is_first = index == Index(ptx::block());
       const bool with_left = !Plan::LEFT_STAYS || is_first, with_right = !Plan::RIGHT_STAYS || is_first;
+      if (!leads && !has_stages(tile)) break;
       if (with_left) left.start(tile.point, thread);
       if (with_right) right.start(tile.point, thread);
 #pragma unroll 1
@@ -109,6 +114,7 @@ class WgmmaSchedule {
             patches.advance();
           }
         }
+        if (!has_stages(tile)) continue;
         stages.wait_until_emptied();
         const u32 barrier = stages.filled();
         const auto fill = [&](bool by_tma) GK_INLINED {
@@ -243,15 +249,17 @@ class WgmmaSchedule {
       if (PATCH_BYTES > 0 && signals && held_patch) ptx::barrier_arrive(held_patch);
     };
     pin(totals);
-#pragma unroll 1
+#pragma unroll Plan::UNROLL
     for (Index step = 0; step < tile.steps; step++) {
       if constexpr (PATCH_BYTES > 0)
         if (Windowed::Shape::starts(tile.step)) {
           patches.wait_until_filled();
           if constexpr (WRITES_PATCHES) ptx::fence_async();
         }
-      stages.wait_until_filled();
-      if constexpr (COPIES && !ROUNDS) ptx::fence_async();
+      if (has_stages(tile)) {
+        stages.wait_until_filled();
+        if constexpr (COPIES && !ROUNDS) ptx::fence_async();
+      }
       u64 a[Plan::M_TILES];
 #pragma unroll
       for (int m_tile = 0; m_tile < Plan::M_TILES; m_tile++)
@@ -259,8 +267,10 @@ class WgmmaSchedule {
       const u64 b = describe_step<Right>(tile, right_at(step), 0);
       multiply_step(totals, a, b);
       release();
-      held_stage = stages.emptied();
-      stages.advance();
+      if (has_stages(tile)) {
+        held_stage = stages.emptied();
+        stages.advance();
+      }
       if constexpr (PATCH_BYTES > 0) {
         tile.advance();
         held_patch = Windowed::Shape::starts(tile.step) ? patches.emptied() : 0;

@@ -61,6 +61,7 @@ pub const H100: Costs = Costs {
     direct_store: 10.0,
     split_store: 4.5,
     staged_store: 1.2,
+    whole_tile: 0.5,
     interleaved_store: 6.0,
     interleaved_segment: 1500.0,
     store_instruction: 900.0,

@@ -147,6 +147,8 @@ costs! {
     split_store,
     /// A store through a staged panel.
     staged_store,
+    /// The share of an epilogue's time that is left where a whole tile is staged at once.
+    whole_tile,
     /// A store through an interleaved panel.
     interleaved_store,
     /// More for that, over the bytes of a segment.

@@ -35,6 +35,8 @@ pub struct Arranged {
     pub gathered: bool,
     /// Whether its lines in shared memory run along its rows or columns, rather than along the sum.
     pub transposed: bool,
+    /// Whether its lines may have other elements than zeros after the end of the sum.
+    pub may_overrun: bool,
 }
 
 /// How rows or columns are cut into chunks.
@@ -80,6 +82,7 @@ impl Arranged {
             wanted_rank: 0,
             gathered: false,
             transposed: false,
+            may_overrun: product.scopes.len() == 1 && problem.sweep.is_none() && product.dtype.is_float(),
         };
         let (across, along) =
             (arranged.is_contiguous_along(&operand.outer), arranged.is_contiguous_along(&product.summed));
@@ -197,8 +200,16 @@ impl Arranged {
         if matches!(self.cut, Cut::Patches(_)) { 2 } else { 1 }
     }
 
+    /// Says how a loader of this name reads it.
+    pub fn name(&self, loader: &str) -> String {
+        let repack = if self.repack.is_some() { "repack+" } else { "" };
+        let transposed = if self.transposed { "^T" } else { "" };
+        let stacked = if self.stacked.is_empty() { String::new() } else { format!("*{}", 1 + self.stacked.len()) };
+        format!("{repack}{loader}{transposed}{}{stacked}", self.cut_name())
+    }
+
     /// Names the cut, unless it is the plain one.
-    pub fn cut_name(&self) -> String {
+    fn cut_name(&self) -> String {
         match self.cut {
             Cut::Flat(length) if length == self.axes.len() => String::new(),
             Cut::Flat(length) => format!("/{}", self.axes.len() - length),

@@ -69,6 +69,30 @@ impl<'p> Arrangement<'p> {
         arrangement.steps.0.iter().all(Run::is_exact).then_some(arrangement)
     }
 
+    /// Its part of a plan's label, with loaders of these names.
+    pub fn name(&self, loaders: [&str; 2]) -> String {
+        let [rows, columns] = &self.operands;
+        let swapped = if rows.first { "" } else { " swapped" };
+        let run = self.steps.tiled().next().map_or(0, |run| run.axes.len());
+        let Product { bundle, operands, has_zeros, .. } = self.product;
+        let widened = match bundle {
+            Some(bundle) => format!(" bundle{}", bundle.size),
+            None if operands.iter().any(|operand| operand.copy.is_some()) => " band".into(),
+            None => if *has_zeros { " padded" } else { "" }.into(),
+        };
+        format!("{},{}{swapped}{widened} sum{run}", rows.name(loaders[0]), columns.name(loaders[1]))
+    }
+
+    /// Whether one of its plans could have this label.
+    pub fn could_have(&self, label: &str) -> bool {
+        let Some((rows, columns)) = label.split_once(',') else { return false };
+        let loaders = [rows.rsplit(' ').next().unwrap_or(rows), columns].map(|word| {
+            let name = word.trim_start_matches("repack+");
+            name.split(|c: char| !c.is_alphabetic() && c != '_').next().unwrap_or(name)
+        });
+        label.contains(&self.name(loaders))
+    }
+
     /// How many 32-byte slices of a step can be other than zero.
     pub fn slices(&self) -> i64 {
         cdiv(crate::product(self.steps.tiled().map(Run::points)), self.product.depth() / 4).min(4)

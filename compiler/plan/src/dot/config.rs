@@ -5,7 +5,6 @@ use super::arrangement::Arrangement;
 use super::loader::Loader;
 use super::output::Epilogue;
 use super::patch::TransposeWork;
-use super::product::Product;
 use super::side::{Side, Sides};
 use super::warpgroups::WarpgroupLayout;
 use crate::point::Finish;
@@ -15,6 +14,9 @@ use crate::{Schedule, cdiv, product, round_up};
 pub const LINE_BYTES: i64 = 128;
 
 const MOST_STAGES: i64 = 10;
+
+/// The most steps that are unrolled.
+const MOST_UNROLLED: i64 = 12;
 
 /// Enough for the barriers of the longest rings.
 pub const BARRIER_BYTES: i64 = 512;
@@ -118,8 +120,8 @@ impl<'a> Config<'a> {
         self.is_wgmma() && (needs(self.rows) || needs(self.columns))
     }
 
-    /// Gives the rings as much shared memory as is of use.
-    fn fit(mut self) -> Option<Self> {
+    /// With its shared memory given out, if the card can hold it.
+    fn fit(self) -> Option<Self> {
         // The threads that write or change a patch cannot also load the other operand.
         let clashes = |own: &Side, other: &Side| {
             let is_busy = other.loader.copy().is_none() && !matches!(own.loader, Loader::Halo(..));
@@ -131,6 +133,24 @@ impl<'a> Config<'a> {
         if clashes || idles || !self.has_registers() || self.is_bulky() {
             return None;
         }
+        let fitted = self.with_rings()?;
+        // Where the TMA's patches are all that is loaded for each tile, stages and the L1 cache need no memory.
+        if fitted.stage_bytes() == 0 && self.transpose_work(self.rows).or(self.transpose_work(self.columns)).is_none() {
+            return (!self.lean).then(|| fitted.with_whole_tiles().unwrap_or(fitted));
+        }
+        Some(fitted)
+    }
+
+    /// The same with its results staged a tile at a time, if the patches can spare the memory.
+    fn with_whole_tiles(self) -> Option<Self> {
+        let Epilogue::Staged { early: 0, .. } = self.epilogue else { return None };
+        let output = self.sides.output.as_ref()?;
+        let whole = Self { epilogue: output.staged(self.columns, self.warpgroups, 0, true)?, ..self }.with_rings()?;
+        (whole.stays == self.stays && whole.patches >= self.patches.min(3)).then_some(whole)
+    }
+
+    /// Gives the rings as much shared memory as is of use.
+    fn with_rings(mut self) -> Option<Self> {
         let (target, wgmma) = (self.problem().target, self.is_wgmma());
         let all = i64::from(target.shared_per_multiprocessor) - if self.lean { LEAN_BYTES } else { 0 };
         let share = (all / self.warpgroups.resident - RESERVED_BYTES).min(target.shared_per_block.into());
@@ -158,6 +178,11 @@ impl<'a> Config<'a> {
         self.patches == 2 && self.sides.arrangement.taps() <= 4
     }
 
+    /// Whether to unroll the steps, which are then too short to hide a loop, and have no stages to wait for.
+    pub fn unrolls(&self) -> bool {
+        self.stage_bytes() == 0 && self.sides.arrangement.slices() <= 2 && self.sides.steps.1 <= MOST_UNROLLED
+    }
+
     /// How a side's patches are transposed in registers, if they are.
     pub fn transpose_work(&self, side: &Side) -> Option<TransposeWork> {
         let Loader::RegisterTransposed(_, transpose) = &side.loader else { return None };
@@ -177,7 +202,7 @@ impl<'a> Config<'a> {
             return self.total_registers() + 2 * SPARE_REGISTERS + loading <= self.even_registers();
         }
         let (loader, group) = self.shared_registers().unwrap_or((self.even_registers(), self.even_registers()));
-        let repairing = if self.sides.arrangement.product.has_zeros { SPARE_REGISTERS / 2 } else { 0 };
+        let repairing = if self.repairs() { SPARE_REGISTERS / 2 } else { 0 };
         // The assembler wants each instruction to fit the registers that the kernel starts with.
         self.columns.width() / 2 + SPARE_REGISTERS <= self.even_registers()
             && self.total_registers() + SPARE_REGISTERS + repairing <= group
@@ -197,6 +222,12 @@ impl<'a> Config<'a> {
     fn total_registers(&self) -> i64 {
         let totals = self.warpgroups.m_tiles * self.columns.width() / 2 * (1 + i64::from(self.promotes()));
         totals * self.sides.arrangement.product.total_size() / 4
+    }
+
+    /// Whether zeros meet elements that are no terms of a total. See `dot/repair.cuh`.
+    pub fn repairs(&self) -> bool {
+        let overruns = |side: &Side| side.loader.patch().is_some_and(|patch| patch.overruns);
+        self.sides.arrangement.product.has_zeros || overruns(self.rows) || overruns(self.columns)
     }
 
     pub fn promotes(&self) -> bool {
@@ -314,17 +345,7 @@ impl<'a> Config<'a> {
 
     /// Names the arrangement.
     pub fn family(&self) -> String {
-        let arrangement = self.sides.arrangement;
-        let [rows, columns] = &arrangement.operands;
-        let swapped = if rows.first { "" } else { " swapped" };
-        let run = arrangement.steps.tiled().next().map_or(0, |run| run.axes.len());
-        let Product { bundle, operands, has_zeros, .. } = arrangement.product;
-        let widened = match bundle {
-            Some(bundle) => format!(" bundle{}", bundle.size),
-            None if operands.iter().any(|operand| operand.copy.is_some()) => " band".into(),
-            None => if *has_zeros { " padded" } else { "" }.into(),
-        };
-        format!("{},{}{swapped}{widened} sum{run}", self.rows.name(rows), self.columns.name(columns))
+        self.sides.arrangement.name([self.rows, self.columns].map(|side| side.loader.name()))
     }
 
     pub fn label(&self) -> String {

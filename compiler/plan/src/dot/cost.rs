@@ -32,7 +32,8 @@ pub fn estimate(config: &Config<'_>) -> f64 {
         * (costs.stored_sector * stores.sectors
             + costs.partial_sector * stores.partial
             + costs.partial_line * patched_lines);
-    let main = (cycles(config) / costs.dot_clock).hypot(memory).hypot(stores);
+    let busy = cycles(config) / costs.dot_clock;
+    let main = if config.unrolls() { overlapped(&[busy, memory, stores]) } else { busy.hypot(memory).hypot(stores) };
 
     let repacks = Repack::cost(problem, arrangement.operands.iter().flat_map(Arranged::repacks));
     let finished = sides.output.as_ref().map_or(SCATTERED, |output| output.finished);
@@ -112,7 +113,8 @@ fn multiply(config: &Config<'_>, together: f64) -> f64 {
             // A group that promotes waits for its own step, and then adds it.
             let own = rows * columns / 32.0 * filled / config.warpgroups.groups as f64;
             let serial = if config.promotes() { (own + m_tiles * columns + costs.wgmma_step) / together } else { 0.0 };
-            busiest(&[rows * columns / 32.0 * filled, reads, costs.wgmma_step, serial])
+            let least = if config.unrolls() { 0.0 } else { costs.wgmma_step };
+            busiest(&[rows * columns / 32.0 * filled, reads, least, serial])
         }
         // Each warp reads all the columns.
         Schedule::Mma => {
@@ -221,6 +223,8 @@ fn epilogue(config: &Config<'_>) -> f64 {
         + costs.late_load * late_loads(config)
         + arithmetic;
     let groups = (config.warpgroups.rows() / (64 * config.warpgroups.m_tiles)) as f64;
+    let is_whole = matches!(config.epilogue, Epilogue::Staged { whole: true, .. });
+    let each = each * if is_whole { costs.whole_tile } else { 1.0 };
     costs.epilogue_start + (config.warpgroups.m_tiles * config.columns.extent / 2) as f64 * each * (0.5 + 0.5 * groups)
 }
 

@@ -101,7 +101,7 @@ impl Config<'_> {
                 let size = self.sides.arrangement.product.total_size();
                 cpp!("Partial", Code::size("start of the parts", self.copy_bytes() / size))
             }
-            (Epilogue::Staged { transposed, .. }, _) => self.staged(transposed, maps),
+            (Epilogue::Staged { transposed, whole, .. }, _) => self.staged(transposed, whole, maps),
             (Epilogue::Interleaved(interleaving), Some(output)) => self.interleaved(output, interleaving),
             _ if !self.problem().has_stores() => "NoStores".into(),
             _ if self.problem().live_sites().filter(|(_, site)| site.is_store).count() > 1 => {
@@ -117,7 +117,7 @@ impl Config<'_> {
         accesses.saturating_sub(WIDE_ACCESSES) as i64
     }
 
-    fn staged(&self, transposed: bool, maps: &mut Vec<TensorMap>) -> Code {
+    fn staged(&self, transposed: bool, whole: bool, maps: &mut Vec<TensorMap>) -> Code {
         let stores = &self.sides.arrangement.product.stores;
         let along = if transposed { self.rows } else { self.columns }.first_run();
         let gate = self.sides.arrangement.product.gate.as_ref().map(|_| Code::from("Probe"));
@@ -138,7 +138,8 @@ impl Config<'_> {
         let sinks = cpp!("List"; stores.iter().enumerate().map(sink));
         let (cache, bytes) = (self.cache([self.kept(), self.early()].concat()), self.epilogue.staging_bytes());
         let is_narrow = stores.len() > 1 || self.excess_accesses() > 0;
-        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes; self.early().into_iter().map(|(_, code)| code))
+        let loads = self.early().into_iter().map(|(_, code)| code);
+        cpp!("Staged", sinks, self.lanes(), cache, width, transposed, is_narrow, bytes, whole; loads)
     }
 
     /// A staged panel's width, and the box that stores one, if the TMA can.

@@ -101,10 +101,13 @@ impl Loader {
         let attempt = move |name: &str| {
             let memory = operand.memory.as_ref().ok_or(Obstacle::NotPlain)?;
             let runs = &chunks.0[..operand.chunk_runs()];
+            let is_sound = |(patch, _): &(Patch, Copy)| operand.may_overrun || !patch.overruns;
             match (name, &edges[..]) {
                 ("halo" | "tma_transpose" | "reg_transpose", _) if operand.transposed => Err(Obstacle::AcrossTheSum),
                 ("halo", _) => {
-                    Patch::copied(problem, memory, runs, steps, false).map(|(patch, copy)| Self::Halo(patch, copy))
+                    let overlapping = || Patch::overlapping(problem, memory, runs, steps).filter(is_sound);
+                    let patch = Patch::copied(problem, memory, runs, steps, false);
+                    patch.or_else(|why| overlapping().ok_or(why)).map(|(patch, copy)| Self::Halo(patch, copy))
                 }
                 ("tma_transpose", _) => Patch::by_tma_transpose(problem, memory, runs, steps)
                     .map(|(patch, transpose)| Self::TmaTransposed(patch, transpose)),

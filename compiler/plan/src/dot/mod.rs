@@ -101,7 +101,8 @@ fn plan_product(
     let own = transformed.iter().chain([&product]).map(|product| (problem, product));
     let readings = widened.iter().map(|(problem, product)| (problem, product)).chain(own);
     let plain = readings.flat_map(|(problem, product)| Arrangement::all(problem, product, schedule));
-    let arrangements = best(plain.flat_map(|plain| plain.with_summed_halo().into_iter().chain([plain])), familiar);
+    let all = plain.flat_map(|plain| plain.with_summed_halo().into_iter().chain([plain]));
+    let arrangements = best(all.filter(|one| problem.sought.is_none_or(|label| one.could_have(label))), familiar);
     let sides: Vec<_> = arrangements.iter().map(|arrangement| Sides::new(arrangement, familiar.is_empty())).collect();
     let configs = sides.iter().flat_map(Config::all).map(|config| (cost::estimate(&config), config)).collect();
     let configs = varied(configs, familiar, Config::label, Config::likeness);

@@ -48,6 +48,8 @@ pub enum Epilogue {
         transposed: bool,
         traffic: Traffic,
         bytes: i64,
+        /// Whether a whole tile is staged before any of it is stored.
+        whole: bool,
         /// How many of the output's loads come early.
         early: usize,
     },
@@ -107,12 +109,15 @@ impl<'p> Output<'p> {
     }
 
     pub fn epilogue(&self, sides: [&Side; 2], warpgroups: WarpgroupLayout, early: usize) -> Epilogue {
-        let staged = self.staged.map_or(Epilogue::Direct, |(transposed, traffic)| {
-            let tile = warpgroups.m_tiles * if transposed { sides[1].extent } else { round_up(sides[1].extent, 64) };
-            let lines = if early > 0 { early.max(self.stores) as i64 * tile } else { 2 * 64 };
-            Epilogue::Staged { transposed, traffic, bytes: LINE_BYTES * lines, early }
-        });
-        self.interleaving(sides, warpgroups).map_or(staged, Epilogue::Interleaved)
+        let staged = || self.staged(sides[1], warpgroups, early, false);
+        self.interleaving(sides, warpgroups).map(Epilogue::Interleaved).or_else(staged).unwrap_or(Epilogue::Direct)
+    }
+
+    pub fn staged(&self, columns: &Side, warpgroups: WarpgroupLayout, early: usize, whole: bool) -> Option<Epilogue> {
+        let (transposed, traffic) = self.staged?;
+        let tile = warpgroups.m_tiles * if transposed { columns.extent } else { round_up(columns.extent, 64) };
+        let lines = if whole || early > 0 { early.max(self.stores) as i64 * tile } else { 2 * 64 };
+        Some(Epilogue::Staged { transposed, traffic, bytes: LINE_BYTES * lines, whole, early })
     }
 
     /// The panel with the longest segments, and then the most.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::arranged::Arranged;
 use super::arrangement::Arrangement;
 use super::config::LINE_BYTES;
 use super::loader::Loader;
@@ -11,7 +10,7 @@ use super::traffic::Traffic;
 use crate::problem::Problem;
 use crate::strided::Strided;
 use crate::tiling::{Run, Tiling};
-use crate::{cdiv, product, round_up};
+use crate::{cdiv, product};
 
 /// The most instructions in which a thread converts its part of a step, unless the side is as short as is of use.
 const MOST_CONVERSION_WORK: f64 = 1200.0;
@@ -80,14 +79,6 @@ impl Side {
         sizes.into_iter().filter_map(with).find(|side| side.loader.rank() >= operand.wanted_rank)
     }
 
-    /// Says how its operand is loaded.
-    pub fn name(&self, operand: &Arranged) -> String {
-        let repack = if operand.repack.is_some() { "repack+" } else { "" };
-        let transposed = if operand.transposed { "^T" } else { "" };
-        let stacked = if self.stacked.is_empty() { String::new() } else { format!("*{}", 1 + self.stacked.len()) };
-        format!("{repack}{}{transposed}{}{stacked}", self.loader.name(), operand.cut_name())
-    }
-
     pub fn first_run(&self) -> &Run {
         &self.chunks.0[0]
     }
@@ -99,7 +90,7 @@ impl Side {
 
     pub fn stage_bytes(&self) -> i64 {
         match &self.loader {
-            Loader::SummedHalo(patch, _) => round_up(patch.lines, 8) * LINE_BYTES,
+            Loader::SummedHalo(patch, _) => patch.bytes(),
             loader if loader.patch().is_some() => 0,
             _ => self.width() * LINE_BYTES,
         }
@@ -111,7 +102,7 @@ impl Side {
     }
 
     pub fn patch_bytes(&self) -> i64 {
-        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * round_up(patch.lines, 8) * LINE_BYTES)
+        self.loader.patch().map_or(0, |patch| self.extent / self.chunks.size() * patch.bytes())
     }
 
     /// The registers in which each of `threads` threads keeps its part of a gather's addresses, or of a conversion's loads.

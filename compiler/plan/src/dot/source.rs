@@ -80,7 +80,7 @@ impl Config<'_> {
                 cpp!("Folded", self.lanes(), self.loads(&[]), self.panel_width(), parts.clone(), column, epilogue);
         }
         plan.using("Epilogue", epilogue)
-            .constant("REPAIRS", arrangement.product.has_zeros)
+            .constant("REPAIRS", self.repairs())
             .constant("SLICES", arrangement.slices())
             .constant("GROUPS", self.warpgroups.groups)
             .constant("M_TILES", self.warpgroups.m_tiles)
@@ -107,6 +107,7 @@ impl Config<'_> {
             plan.using("Patches", arrangement.steps.tiled().next().map_or(Code::known(1), |run| run.count_code()))
                 .constant("PATCHES", self.patches)
                 .constant("DRAINS", self.drains())
+                .constant("UNROLL", if self.unrolls() { self.sides.steps.1 } else { 1 })
                 .constant("LEFT_STAYS", self.staying_steps(0))
                 .constant("RIGHT_STAYS", self.staying_steps(1))
                 .constant("LEFT_AHEAD", self.steps_ahead(self.rows))

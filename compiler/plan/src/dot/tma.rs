@@ -148,6 +148,7 @@ impl Copy {
             strides: strides.map(|stride| (stride * size) as u64).collect(),
             steps: cuts.iter().map(|cut| cut.step as u32).collect(),
             kind,
+            swizzled: true,
         };
         let form = if taps.is_empty() { "box" } else { "window" };
         let slots: Vec<_> = corner.iter().map(|index| index.terms.first().map(|term| term.0)).collect();
@@ -175,7 +176,7 @@ impl<'r> Edge<'r> {
 }
 
 impl Cut {
-    fn point(dim: Dim) -> Self {
+    pub fn point(dim: Dim) -> Self {
         Self { dim, length: 1, step: 1 }
     }
 

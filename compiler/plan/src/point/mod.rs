@@ -90,7 +90,8 @@ struct Found {
 
 impl Search {
     fn add(&mut self, problem: &Problem<'_>, shape: &Shape, choice: shape::Choice) {
-        if self.tried.insert(choice.clone())
+        if problem.sought.is_none_or(|label| !self.labels.contains(label))
+            && self.tried.insert(choice.clone())
             && let Some(layout) = Layout::new(problem, shape, &choice)
             && self.labels.insert(layout.label(problem))
         {

@@ -131,11 +131,12 @@ impl Shape {
         let tiles = |order: &[Slot], i: usize| match order.get(i) {
             Some(&slot) if problem.is_fixed(slot) && !problem.steers(slot) => {
                 let extent = problem.extent(slot);
+                let is_window = self.order.contains(&slot) && slides(problem, slot);
                 let suits = |&tile: &i64| match tile {
                     1 | 2 | 4 | 8 | 16 => tile <= power_of_two(extent),
                     // A tile that divides the extent needs no test for its edge. The even ones are near enough to a
-                    // power of two or to their odd part, and would only lengthen the search.
-                    _ => tile == extent || tile % 2 == 1 && extent % tile == 0,
+                    // power of two or to their odd part, except that a longer tile of points reads less of a window twice.
+                    _ => tile == extent || extent % tile == 0 && (tile % 2 == 1 || tile > 8 && is_window),
                 };
                 (1..=SHORT).filter(suits).collect()
             }
@@ -196,6 +197,14 @@ impl Shape {
 /// How far one step of a coordinate moves in memory; very far if it does not move there.
 fn distance(memory: Option<&Strided>, slot: Slot) -> i64 {
     memory.map(|memory| memory.address().coefficient(slot).abs()).filter(|&step| step > 0).unwrap_or(i64::MAX)
+}
+
+/// Whether a coordinate shares a subscript with another that takes the same steps.
+fn slides(problem: &Problem<'_>, slot: Slot) -> bool {
+    let dims = problem.live_sites().flat_map(|(_, site)| &site.strided).flat_map(|memory| &memory.dims);
+    dims.map(|dim| &dim.index).any(|index| {
+        index.terms.iter().any(|&(other, step)| other != slot && step.abs() == index.coefficient(slot).abs())
+    })
 }
 
 fn memory_order(problem: &Problem<'_>, scope: usize, memory: Option<&Strided>) -> Vec<Slot> {

@@ -16,6 +16,7 @@ fn map(buffer: Buffer, rows: u64, kind: MapKind) -> TensorMap {
         strides: vec![128, 128 * rows],
         steps: vec![1; 3],
         kind,
+        swizzled: true,
     }
 }
 

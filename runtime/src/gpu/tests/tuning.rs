@@ -48,6 +48,7 @@ fn plans_that_fail_are_skipped_and_counted() {
             strides: vec![],
             steps: vec![1],
             kind,
+            swizzled: true,
         };
         let mut all = plans(&["#error here", "threads", "shared", "map", "micros=50", "refused"]);
         all[1].kernels[0].threads = 2048;

@@ -70,7 +70,7 @@ std::vector<u64> read_parameter() {
   std::vector<u64> words;
   for (i64 count = read_word(); count > 0; count--) {
     const auto map = encode({read_address(), read_word(), read_word(), read_list(), read_list(), read_list(),
-                             read_list(), read_list(), read_list(), read_word(), read_word()});
+                             read_list(), read_list(), read_list(), read_word(), read_word(), read_word()});
     words.insert(words.end(), map.begin(), map.end());
   }
   for (i64 count = read_word(); count > 0; count--) words.push_back(uintptr_t(read_address()));

@@ -108,6 +108,7 @@ struct TensorMap {
   std::vector<i64> box;           // Of a tiled map.
   std::vector<i64> lower, upper;  // Of an im2col map, with the next two.
   i64 channels, pixels;
+  i64 swizzled;
 };
 // Refuses what the driver's encoder would.
 std::array<u64, 16> encode(TensorMap map);

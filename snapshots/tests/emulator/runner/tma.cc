@@ -1,4 +1,4 @@
-// The tensor memory accelerator, for maps with the 128-byte swizzle, no interleave and zero fill.
+// The tensor memory accelerator, for maps with the 128-byte swizzle or none, no interleave and zero fill.
 #include <map>
 
 #include "runner.h"
@@ -46,8 +46,10 @@ const TensorMap& map_for(const void* encoded, int rank, bool is_window, const in
   return map;
 }
 
+u32 line_bytes(const TensorMap& map) { return (map.box.empty() ? map.channels : map.box[0]) * map.element_bytes; }
+
 Line line_at(const TensorMap& map, const Place& at) {
-  const i64 first = std::max(at[0], 0ll), end = std::min(at[0] + LINE / map.element_bytes, map.sizes[0]);
+  const i64 first = std::max(at[0], 0ll), end = std::min(at[0] + line_bytes(map) / map.element_bytes, map.sizes[0]);
   if (first >= end) return {};
   Line line{map.base + first * map.element_bytes, u32((first - at[0]) * map.element_bytes),
             u32((end - first) * map.element_bytes)};
@@ -94,16 +96,17 @@ std::vector<Line> window_lines(const TensorMap& map, int rank, const int* corner
 void start_load(Into into, u32 to, u32 barrier, const TensorMap& map, std::vector<Line> lines) {
   if (into == Into::CACHE) return;
   expect_previous_kernel_done();
-  const u32 bytes = lines.size() * LINE;
+  const u32 bytes = lines.size() * line_bytes(map);
   memset(shared_at(to, bytes, LINE), POISON, bytes);
   expect_fenced(barrier, "the TMA");
-  signal_later(barrier, bytes, [address = to, rounds = map.rounds_to_tf32, lines = std::move(lines)]() mutable {
+  signal_later(barrier, bytes, [address = to, &map, lines = std::move(lines)]() mutable {
     for (const Line& line : lines) {
-      u32 words[LINE / 4] = {};
-      char* data = (char*)words;
+      std::vector<u32> words(line_bytes(map) / 4);
+      char* data = (char*)words.data();
       std::copy_n(line.global, line.bytes, data + line.start);
-      if (rounds) std::transform(words, std::end(words), words, round_to_tf32);
-      for (u32 i = 0; i < LINE; i += 16, address += 16) memcpy(shared_at(swizzle(address), 16, 16), data + i, 16);
+      if (map.rounds_to_tf32) std::transform(words.begin(), words.end(), words.begin(), round_to_tf32);
+      for (u32 i = 0; i < line_bytes(map); i += 16, address += 16)
+        memcpy(shared_at(map.swizzled ? swizzle(address) : address, 16, 16), data + i, 16);
     }
   });
 }
@@ -144,8 +147,9 @@ std::array<u64, 16> encode(TensorMap map) {
   }
 
   // The driver takes more than this, but what the card then does is not documented.
-  const i64 line = (is_window ? map.channels : map.box[0]) * map.element_bytes;
-  REQUIRE(line == LINE, "a tensor map's lines have %lld bytes, but its swizzle spans 128", line);
+  const u32 line = line_bytes(map);
+  REQUIRE(line == LINE || !map.swizzled, "a tensor map's lines have %u bytes, but its swizzle spans 128", line);
+  REQUIRE(line % 16 == 0, "a tensor map's lines have %u bytes, which is not a multiple of 16", line);
   REQUIRE(map.steps[0] == 1, "a tensor map steps along its innermost dimension");
   REQUIRE(!is_window || map.steps[rank - 1] == 1, "an im2col map steps over images");
   maps.push_back(std::move(map));
@@ -165,6 +169,7 @@ void load_window(Into into, u32 to, const void* map, u32 barrier, int rank, cons
 void store_box(const void* map, u32 from, int rank, const int* corner) {
   for (int i = 0; i < rank; i++) REQUIRE(corner[i] >= 0, "a store's corner has the negative coordinate %d", corner[i]);
   expect_previous_kernel_done();
+  REQUIRE(decode_map(map).swizzled, "a store with no swizzle is not emulated");
   Store store{from, box_lines(map_for(map, rank, false, corner), rank, corner)};
   for (const Line& line : store.lines) REQUIRE(line.bytes % 16 == 0, "a store is clipped within a unit of 16 bytes");
   const u32 bytes = store.lines.size() * LINE;

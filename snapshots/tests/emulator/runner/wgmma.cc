@@ -33,13 +33,15 @@ Multiplier& multiplier() {
 // What a matrix descriptor says.
 struct Matrix {
   u32 start, leading, stride;
-  bool transposed;
+  bool transposed, swizzled;
 
   Matrix(u64 descriptor, bool transposed)
       : start((descriptor & 0x3fff) << 4),
         leading((descriptor >> 16 & 0x3fff) << 4),
         stride((descriptor >> 32 & 0x3fff) << 4),
-        transposed(transposed) {
+        transposed(transposed),
+        swizzled(descriptor >> 62 & 1) {
+    if (!transposed && (descriptor & ~0x3fff3fff3fffull) == 0) return;
     REQUIRE((descriptor & ~0x3fff3fff3fffull) == 1ull << 62,
             "the descriptor %#llx has more than addresses and the 128-byte swizzle", descriptor);
     REQUIRE(start % 128 + (transposed ? 128 : 32) <= 128, "a descriptor starts %u bytes into a line", start % 128);
@@ -51,9 +53,10 @@ struct Matrix {
   void for_each_unit(int first, int count, Visit visit) const {
     for (int outer = first; outer < first + count; outer += transposed ? 8 : 1)
       for (int k = 0; k < (transposed ? 16 : 2); k++) {
-        const u32 offset = transposed ? outer / 64 * leading + outer % 64 * 2 + k / 8 * stride + k % 8 * 128
-                                      : outer / 8 * stride + outer % 8 * 128 + k * 16;
-        visit(swizzle(start + offset), outer - first, k);
+        const u32 offset =
+            transposed ? outer / 64 * leading + outer % 64 * 2 + k / 8 * stride + k % 8 * 128
+                       : outer / 8 * stride + (swizzled ? outer % 8 * 128 + k * 16 : outer % 8 * 16 + k * leading);
+        visit(swizzled ? swizzle(start + offset) : start + offset, outer - first, k);
       }
   }
 

@@ -245,7 +245,7 @@ impl<'a> ChainConfig<'a> {
         let [scores, results] = self.shapes.tiles();
         let loaders = inner.iter().zip(&chain.inner).flat_map(|(sides, found)| sides.iter().zip(&found.operands));
         let loaders = loaders.chain(outer.iter().zip(chain.outer.iter().map(|found| &found.operands[1])));
-        let loaders: Vec<_> = loaders.map(|(side, operand)| side.name(operand)).collect();
+        let loaders: Vec<_> = loaders.map(|(side, operand)| operand.name(side.loader.name())).collect();
         let ways = [
             (self.order == Order::Lasting, " lasting"),
             (self.order == Order::Paired, " paired"),

@@ -1,5 +1,8 @@
 //! Patches: the memory that a chunk of rows reads under all the taps of a window. See `dot/patch.cuh`.
 
+mod overlap;
+
+use super::config::LINE_BYTES;
 use super::tma::{Copy, Cut, Edge, LONGEST_BOX, check_edges, take_edge, take_edges};
 use crate::code::{Code, cpp};
 use crate::linear::{Linear, Slot};
@@ -21,9 +24,13 @@ pub struct Patch {
     tap: Linear,
     /// The points in each row of the chunk.
     pub width: i64,
-    /// The lines in each row of the patch, and in all.
+    /// The lines from one of those rows to the next, and in all.
     across: i64,
     pub lines: i64,
+    /// The bytes from one line to the next. Lines overlap if that is less than their length.
+    apart: i64,
+    /// Whether lines run on into elements that are no terms of the sum, where the other operand has zeros.
+    pub overruns: bool,
 }
 
 /// Memory that runs along a patch's rows, and so has to be transposed on its way.
@@ -177,26 +184,25 @@ impl Patch {
         let (width, points) = (cuts[0].length, product(cuts.iter().map(|cut| cut.length)));
         let (mut tap, mut lines, mut overhang) = (Linear::default(), 1, 0);
         for (cut, (packet, spans)) in cuts.iter_mut().zip([(packet, spans), (1, false)]) {
-            let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
-            let (low, high) = moves.range(|slot| problem.slots[slot].range);
-            if high - low > LONGEST_BOX {
-                return Err(Obstacle::TapsFarApart);
-            }
-            let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
-            cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
+            let (moves, reach) = take_taps(problem, cut, taps, packet)?;
             let (first, last) = (cut.dim.index.constant, cut.dim.range.1);
             if spans && cut.dim.index.terms.len() == 1 && cut.dim.size <= first + cut.length && last < cut.length {
-                overhang = round_up(high - low, packet);
+                overhang = round_up(reach, packet);
             } else {
-                cut.length = round_up(cut.length + high - low, packet);
+                cut.length = round_up(cut.length + reach, packet);
             }
-            tap = tap.plus(lines, &moves.shifted(-low));
+            tap = tap.plus(lines, &moves);
             lines *= cut.length;
         }
         if lines * 2 > points * product(taps.iter().map(|&slot| problem.extent(slot))).max(3) {
             return Err(Obstacle::LittleOverlap);
         }
-        Ok(Self { tap, width, across: cuts[0].length, lines: lines + overhang })
+        Ok(Self { tap, width, across: cuts[0].length, lines: lines + overhang, apart: LINE_BYTES, overruns: false })
+    }
+
+    /// The shared memory that it takes, which ends where a pattern of the swizzle does.
+    pub fn bytes(&self) -> i64 {
+        round_up(self.lines * self.apart, 8 * LINE_BYTES)
     }
 
     /// Whether each 8 of so many neighbouring points start equally far from the last 8, as one wgmma descriptor needs.
@@ -212,7 +218,8 @@ impl Patch {
 
     /// As a `gk::Patch`, for the side that the plan calls `outer`.
     pub fn code(&self, outer: &str, steps: &Tiling) -> Code {
-        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(), self.width, self.across, self.lines)
+        let shape = [self.width, self.across, self.lines, self.apart].map(Code::from);
+        cpp!("Patch", outer, "Steps", taps(steps).len(), self.tap.known(); shape)
     }
 }
 
@@ -241,6 +248,18 @@ impl RegisterTranspose {
         let [x, y] = PLACE.map(|place| problem.spare_slot(place).into());
         [self.width.into(), transpose_work.batch.into(), x, y, self.memory.code()]
     }
+}
+
+/// Starts a cut at the packet that its lowest tap reads. Gives how far from there each tap reads, and the farthest.
+fn take_taps(problem: &Problem<'_>, cut: &mut Cut, taps: &[Slot], packet: i64) -> Result<(Linear, i64), Obstacle> {
+    let moves = Linear { constant: 0, ..cut.dim.index.only(|slot| taps.contains(&slot)) };
+    let (low, high) = moves.range(|slot| problem.slots[slot].range);
+    if high - low > LONGEST_BOX {
+        return Err(Obstacle::TapsFarApart);
+    }
+    let low = low - (cut.dim.index.constant + low).rem_euclid(packet);
+    cut.dim.index = cut.dim.index.only(|slot| !taps.contains(&slot)).shifted(low);
+    Ok((moves.shifted(-low), high - low))
 }
 
 /// The coordinates of the sum that a step has one value of.
