@@ -84,14 +84,16 @@ fn a_use_before_the_wait_is_found() {
     assert_eq!(early_uses(&listing(wait, read)), [].into());
 }
 
-/// It takes the plans in which no branch need lie between a wait and the use of its totals.
+/// It takes the plans in which no branch need lie between a wait and the use of its totals, and those that may unroll.
 #[test]
 #[ignore = "needs NVRTC, and nvdisasm on the path or in NVDISASM"]
 fn nvrtc_reads_no_total_before_its_wait() {
     let check = |call: &Call<'_>| {
         let plans = call.plans(&Target::H100, None);
         let plans = plans.iter().flat_map(|plans| plans.iter().take(super::plans_wanted()));
-        for plan in plans.filter(|plan| ["direct", "chain", "fold"].iter().any(|word| plan.label.contains(word))) {
+        for plan in
+            plans.filter(|plan| ["direct", "chain", "fold", "halo"].iter().any(|word| plan.label.contains(word)))
+        {
             for kernel in plan.kernels.iter().filter(|kernel| kernel.name.ends_with("wgmma")) {
                 assert_eq!(early_uses(&listing(kernel)), [].into(), "{}, {}", call.name, plan.label);
             }
